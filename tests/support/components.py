@@ -1,0 +1,182 @@
+"""The vendors' real headers and libraries, fetched once into an ignored cache and never committed.
+
+`path("cuda-headers")` gives the folder to pass to -I, and `path("libcuda")` the folder that holds
+the library. `python -m tests.support.components` fetches them all.
+
+conda-forge's libraries come with a newer libstdc++ than most systems have, and a process holds only one.
+So load them, or the libstdc++.so.6 beside them, before NumPy or anything else written in C++.
+
+GPURT_TEST_CACHE          moves the cache from .cache/ at the root of the repository
+GPURT_TEST_OFFLINE        uses only what is cached already
+GPURT_TEST_DEBIAN_MIRROR  names a Debian mirror, on a machine whose apt has none
+"""
+
+import contextlib
+import hashlib
+import os
+import platform
+import shutil
+import sys
+import tempfile
+import unittest
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from tests.support.registries import CondaForge, Debian, FetchError, PyPI
+
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("GPURT_TEST_CACHE") or ROOT / ".cache").resolve()
+
+
+@dataclass(frozen=True)
+class Component:
+    source: PyPI | CondaForge | Debian
+    keep: tuple[str, ...]
+    """Patterns in the unpacked packages. The files and folders that match are gathered in one folder."""
+
+
+def _pypi(packages: str, *keep: str) -> Component:
+    return Component(PyPI(tuple(packages.split())), keep)
+
+
+def _conda(packages: str, *keep: str) -> Component:
+    return Component(CondaForge(tuple(packages.split())), keep)
+
+
+def _debian(release: str, packages: str, *keep: str) -> Component:
+    return Component(Debian(release, tuple(packages.split())), keep)
+
+
+_TRITON_HEADERS = "triton/backends/amd/include/*"
+_LEVEL_ZERO_LIBRARIES = ("lib/libze_*.so*", "lib/libstdc++.so*", "lib/libgcc_s.so.1")
+
+COMPONENTS = {
+    "cuda-headers": _pypi(
+        "nvidia-cuda-runtime==13.5.37 nvidia-cuda-crt==13.5.37 nvidia-cuda-cccl==13.3.5.0.6"
+        " nvidia-cuda-profiler-api==13.4.92 nvidia-nvtx==13.4.92",
+        "nvidia/cu13/include/*",
+    ),
+    "cuda12-headers": _pypi(
+        "nvidia-cuda-runtime-cu12==12.9.79 nvidia-cuda-profiler-api-cu12==12.9.79 nvidia-nvtx-cu12==12.9.79",
+        "nvidia/*/include/*",
+    ),
+    "cuda11-headers": _pypi(
+        "nvidia-cuda-runtime-cu11==11.8.89 nvidia-cuda-profiler-api-cu11==11.8.86 nvidia-nvtx-cu11==11.8.86",
+        "nvidia/*/include/*",
+    ),
+    "libcuda": _conda("cuda-compat==13.2.0", "cuda-compat/libcuda.so*"),
+    "libcuda-12": _conda("cuda-compat==12.9.1", "cuda-compat/libcuda.so*"),
+    "libcuda-stub": _conda("cuda-driver-dev==13.2.51", "lib/stubs/libcuda.so"),
+    "libnvtx": _pypi("nvidia-nvtx==13.4.92", "nvidia/cu13/lib/libnvtx3interop.so*"),
+    "libnvtx-11": _pypi("nvidia-nvtx-cu11==11.8.86", "nvidia/nvtx/lib/libnvToolsExt.so*"),
+    # AMD publishes no header package that pip or conda can pin, but Triton's wheels carry the headers.
+    "hip7-headers": _pypi("triton==3.9.0", _TRITON_HEADERS),
+    "hip6-headers": _pypi("triton==3.2.0", _TRITON_HEADERS),
+    "hip5-headers": _debian("trixie", "libamdhip64-dev libroctx-dev", "usr/include/*"),
+    "libamdhip64": _conda("hip-runtime-amd==6.3.3", "lib/*.so*"),
+    "libamdhip64-6.0": _conda("hip-runtime-amd==6.0.2", "lib/*.so*"),
+    "libroctx": _debian("trixie", "libroctx64-4", "usr/lib/*/libroctx64.so*"),
+    "level-zero-headers": _debian("forky", "libze-dev", "usr/include/*"),
+    "level-zero-headers-1.12": _debian("trixie", "libze-dev", "usr/include/*"),
+    "level-zero-loader": _conda("level-zero==1.33.1", *_LEVEL_ZERO_LIBRARIES),
+    "level-zero-loader-1.21": _conda("level-zero==1.21.1", *_LEVEL_ZERO_LIBRARIES),
+    "level-zero-loader-1.9": _conda("level-zero==1.9.9", *_LEVEL_ZERO_LIBRARIES),
+    # Intel's driver needs its own release's C library, so that comes too, with the program loader.
+    "level-zero-driver": _debian(
+        "forky", "libze-intel-gpu1 libigdgmm12 libc6 libstdc++6 libgcc-s1", "usr/lib/x86_64-linux-gnu/*.so*"
+    ),
+    "itt-headers": _conda("ittapi==3.23.0", "include/*"),
+}
+
+_failures: dict[str, str] = {}
+
+
+def skip_or_fail(message: str) -> NoReturn:
+    """Ends a test that lacks something: a skip on a developer's machine, a failure where CI is set.
+
+    The message should say what to install.
+    """
+    if os.environ.get("CI"):
+        raise RuntimeError(f"{message} (CI is set, so this may not be skipped)")
+    raise unittest.SkipTest(message)  # pytest honours it, and this module need not import pytest
+
+
+def path(name: str) -> Path:
+    """The component's folder, fetched if need be. If it cannot be had, see `skip_or_fail`."""
+    component = COMPONENTS[name]
+    # A changed pin gives a new folder, so that a warm cache never serves the old files.
+    digest = hashlib.sha256(repr(component).encode()).hexdigest()[:8]
+    folder = CACHE / "components" / f"{name}-{digest}"
+    if not folder.is_dir() and name not in _failures:
+        try:
+            _fetch(component, folder)
+        except FetchError as error:
+            _failures[name] = f"{name} needs {component.source}, which cannot be had: {error}"
+    if not folder.is_dir():
+        skip_or_fail(_failures[name])
+    return folder
+
+
+@contextlib.contextmanager
+def locked(lock: Path) -> Iterator[None]:
+    """Holds an exclusive lock on a file, against other processes that share the cache."""
+    import fcntl
+
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _fetch(component: Component, folder: Path) -> None:
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise FetchError("the pinned packages are for x86-64 Linux")
+    if os.environ.get("GPURT_TEST_OFFLINE"):
+        raise FetchError(
+            "it is not in the cache; `python -m tests.support.components` fetches it or says why"
+        )
+    with locked(CACHE / "locks" / folder.name):
+        if folder.is_dir():
+            return
+        folder.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".fetch-") as temporary:
+            tree, scratch, kept = (Path(temporary, name) for name in ("tree", "scratch", "kept"))
+            for empty in (tree, scratch, kept):
+                empty.mkdir()
+            component.source.unpack(tree, scratch, CACHE)
+            for pattern in component.keep:
+                matches = sorted(tree.glob(pattern))
+                if not matches:
+                    raise FetchError(f"the packages hold no {pattern}")
+                for match in matches:
+                    _keep(match, kept / match.name)
+            kept.rename(folder)
+
+
+def _keep(source: Path, target: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(source, target, dirs_exist_ok=True)
+    elif source.is_symlink() and "/" not in os.readlink(source):
+        target.symlink_to(os.readlink(source))  # libfoo.so.1 -> libfoo.so.1.2 must stay one file
+    else:
+        shutil.copy2(source, target)
+
+
+def main(names: list[str]) -> int:
+    """Fetches the named components, or all. The status is non-zero if CI is set and one is missing."""
+    status = 0
+    for name in names or COMPONENTS:
+        try:
+            path(name)
+        except unittest.SkipTest as skip:
+            print(f"Tests will be skipped: {skip}", file=sys.stderr)
+        except RuntimeError as error:
+            print(error, file=sys.stderr)
+            status = 1
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

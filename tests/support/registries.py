@@ -1,0 +1,120 @@
+"""Unpacks packages from PyPI, conda-forge and Debian into a folder. Nothing is installed or run."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class FetchError(Exception):
+    """A package could not be had. The text says why, and what to install."""
+
+
+def _run(*command: object, cwd: Path | None = None) -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, cwd=cwd, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        raise FetchError(f"{Path(words[0]).name} failed: {done.stderr.strip()[-600:]}")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class PyPI:
+    """Wheels, without their dependencies."""
+
+    packages: tuple[str, ...]
+
+    def unpack(self, tree: Path, scratch: Path, shared: Path) -> None:
+        # The wheels are only read, so ask for the same files whichever Python is running.
+        tags = ("manylinux1", "manylinux2010", "manylinux2014", "manylinux_2_27", "manylinux_2_28")
+        options = ["--no-deps", "--only-binary=:all:", "--no-cache-dir", "--python-version=3.11"]
+        options += [f"--platform={tag}_x86_64" for tag in tags]
+        _run(sys.executable, "-m", "pip", "download", *options, "--dest", scratch, *self.packages)
+        for wheel in sorted(scratch.glob("*.whl")):
+            with zipfile.ZipFile(wheel) as archive:
+                # Triton's compiler is most of a gigabyte, and only the headers beside it are wanted.
+                archive.extractall(tree, [m for m in archive.infolist() if m.file_size < 10_000_000])
+
+
+@dataclass(frozen=True)
+class CondaForge:
+    """Packages with their dependencies, which find each other through relative run paths."""
+
+    packages: tuple[str, ...]
+
+    def unpack(self, tree: Path, scratch: Path, shared: Path) -> None:
+        try:
+            import rattler
+        except ImportError:
+            raise FetchError("its client is missing: pip install py-rattler") from None
+
+        async def install() -> None:
+            records = await rattler.solve(
+                ["conda-forge"],
+                self.packages,
+                gateway=rattler.Gateway(cache_dir=shared / "conda-index"),
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+            await rattler.install(records, tree, scratch, execute_link_scripts=False, show_progress=False)
+
+        try:
+            asyncio.run(install())
+        except Exception as error:  # rattler's errors share no base class
+            raise FetchError(f"py-rattler failed: {error}") from error
+
+
+@dataclass(frozen=True)
+class Debian:
+    """Packages of one Debian release, without their dependencies.
+
+    A Debian mirror keeps only the current version of a package, so the pin is the release.
+    apt works in a private state folder: it needs no root and leaves the machine's own lists alone.
+    """
+
+    release: str
+    packages: tuple[str, ...]
+
+    def unpack(self, tree: Path, scratch: Path, shared: Path) -> None:
+        keyring = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+        if not (shutil.which("apt-get") and shutil.which("dpkg-deb") and keyring.exists()):
+            raise FetchError("install apt, dpkg and debian-archive-keyring")
+        state = scratch / "apt"
+        (state / "lists" / "partial").mkdir(parents=True)
+        source = f"deb [arch=amd64 signed-by={keyring}] {_debian_mirror()} {self.release} main\n"
+        (state / "sources.list").write_text(source)
+        (state / "status").touch()
+        (state / "apt.conf").write_text(
+            "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
+        )
+        settings = {
+            "Dir::Etc::sourcelist": state / "sources.list",
+            "Dir::Etc::sourceparts": "-",
+            "Dir::Etc::preferences": "-",
+            "Dir::Etc::preferencesparts": "-",
+            "Dir::State::lists": state / "lists",
+            "Dir::State::status": state / "status",
+            "Dir::Cache": state,
+            "Acquire::Languages": "none",
+        }
+        apt = ["apt-get", "-c", state / "apt.conf", *(f"-o{key}={value}" for key, value in settings.items())]
+        _run(*apt, "--error-on=any", "update")
+        _run(*apt, "download", *self.packages, cwd=scratch)
+        for package in sorted(scratch.glob("*.deb")):
+            _run("dpkg-deb", "--extract", package, tree)
+
+
+def _debian_mirror() -> str:
+    """The mirror that this machine's apt is configured for."""
+    if mirror := os.environ.get("GPURT_TEST_DEBIAN_MIRROR"):
+        return mirror
+    # --no-release-info also works before the machine's first `apt-get update`.
+    listed = _run("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)")
+    releases = {"bullseye", "bookworm", "trixie", "forky", "stable", "testing", "unstable", "sid"}
+    for uri, _, release in (line.partition(" ") for line in listed.splitlines()):
+        if release in releases and (uri.rstrip("/").endswith("/debian") or uri.startswith("mirror+")):
+            return uri
+    raise FetchError("apt knows no Debian mirror here: set GPURT_TEST_DEBIAN_MIRROR to the address of one")
