@@ -1,0 +1,66 @@
+"""The one test command: `python3 tests/run.py [pytest arguments]`.
+
+It needs only Python and a C compiler. It makes a virtual environment in the cache, installs the project
+with its test tools, fetches the vendors' headers and libraries, and runs ruff, mypy and pytest.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+sys.path[0] = str(Path(__file__).resolve().parents[1])  # tests/ itself must not shadow anything
+
+from tests.support.components import CACHE, ROOT, locked
+
+VENV = CACHE / "venv"
+PYTHON = VENV / "bin" / "python"
+
+
+def python(*arguments: str, **environment: str) -> bool:
+    """Runs the environment's Python at the root of the repository, and says whether it succeeded."""
+    search_path = os.pathsep.join([str(PYTHON.parent), os.environ.get("PATH", os.defpath)])
+    variables = {**os.environ, "PATH": search_path, **environment}
+    return subprocess.run([PYTHON, *arguments], cwd=ROOT, env=variables).returncode == 0
+
+
+def prepare_environment() -> None:
+    """Installs only when the project's definition or its place has changed, so a warm run starts at once."""
+    wanted = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    stamp = VENV / "installed.sha256"
+    with locked(CACHE / "locks" / "venv"):
+        if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
+            return
+        print(f"== installing the test tools into {VENV}", flush=True)
+        if not (PYTHON.exists() and (VENV / "bin" / "pip").exists()):
+            if subprocess.run([sys.executable, "-m", "venv", "--clear", VENV]).returncode:
+                sys.exit("Python could not make a virtual environment. On Debian, install python3-venv.")
+        if not python("-m", "pip", "install", "--quiet", "--editable", ".[test]"):
+            sys.exit("pip could not install the test tools: see its message above.")
+        stamp.write_text(wanted)
+
+
+def main(pytest_arguments: list[str]) -> int:
+    prepare_environment()
+    steps = {
+        "components": ["tests.support.components"],
+        "ruff check": ["ruff", "check"],
+        "ruff format": ["ruff", "format", "--check"],
+        "mypy": ["mypy", "--strict", "gpurt"],
+        "pytest": ["pytest", "--numprocesses=auto", "--maxprocesses=8", *pytest_arguments],
+    }
+    failed = []
+    for name, command in steps.items():
+        print(f"== {name}", flush=True)
+        # What the first step could not fetch is not worth another try in every worker.
+        offline = {} if name == "components" else {"GPURT_TEST_OFFLINE": "1"}
+        if not python("-m", *command, **offline):
+            failed.append(name)
+    if failed:
+        print(f"== failed: {', '.join(failed)}", file=sys.stderr)
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
