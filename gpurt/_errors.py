@@ -1,0 +1,57 @@
+"""The errors that gpurt raises. Each message names a cause and, where there is one, a remedy."""
+
+
+class Error(RuntimeError):
+    """The base of gpurt's errors."""
+
+    __module__ = "gpurt"
+
+
+class NotAvailableError(Error):
+    """There is no library or no device. The message lists what was tried and why it failed."""
+
+    __module__ = "gpurt"
+
+
+class InvalidDeviceError(Error, ValueError):
+    """A device argument is malformed, out of range, or another platform's."""
+
+    __module__ = "gpurt"
+
+
+class NotSupportedError(Error):
+    """This platform, driver version or device lacks what the call needs."""
+
+    __module__ = "gpurt"
+
+
+class ForkError(Error):
+    """The process was forked after its driver had started."""
+
+    __module__ = "gpurt"
+
+
+class DriverError(Error):
+    """The function `call` of the driver of `platform` returned `code`, which the vendor calls `name`."""
+
+    __module__ = "gpurt"
+
+    def __init__(self, message: str, platform: str, call: str, code: int, name: str) -> None:
+        super().__init__(message)
+        self.platform = platform
+        self.call = call
+        self.code = code
+        self.name = name
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self), self.platform, self.call, self.code, self.name), self.__dict__
+
+    def _explained(self, detail: str) -> "DriverError":
+        """A fresh error for the same failure, with `detail` after the message."""
+        return type(self)(f"{self}{detail}", self.platform, self.call, self.code, self.name)
+
+
+class OutOfMemoryError(DriverError):
+    """The driver could not allocate memory."""
+
+    __module__ = "gpurt"
