@@ -1,0 +1,97 @@
+"""A driver that answers from one platform's entry in a machine's report."""
+
+from __future__ import annotations
+
+import os
+
+from gpurt._drivers.thread_device import ThreadDeviceDriver
+from gpurt._errors import DriverError, NotSupportedError
+from gpurt._machine.report import PlatformReport
+from gpurt._masks import verdict, visible_indices
+from gpurt._platforms import Platform
+from gpurt._properties import Properties
+from gpurt._simulation.failures import failure
+from gpurt._simulation.work import SimulatedWork
+
+_BROKEN = {
+    "error": "failed to start",
+    "timeout": "hung while starting",
+    "crashed": "crashed while starting",
+    "skipped": "was not asked when the report was saved: save one with `gpurt --json`",
+}
+
+
+def masked(platform: Platform, report: PlatformReport) -> PlatformReport:
+    """The report with just the devices that the visibility variables leave, renumbered."""
+    if not report.devices:
+        return report
+    left = visible_indices(platform, os.environ, [device.uuid for device in report.devices])
+    devices = tuple(report.devices[physical]._replace(index=index) for index, physical in enumerate(left))
+    if devices:
+        return report._replace(devices=devices)
+    masks = verdict(platform, os.environ, len(report.devices)).explanation
+    return report._replace(status="no-device", devices=(), detail=f"{masks} hides every simulated device")
+
+
+class _NoProfiler:
+    def set_collecting(self, on: bool) -> bool:
+        return False
+
+    def push_range(self, name: bytes) -> None:
+        """No tool can attach to a simulated device."""
+
+    def pop_range(self) -> None:
+        """No tool can attach to a simulated device."""
+
+
+class SimulatedDriver(ThreadDeviceDriver):
+    def __init__(self, platform: Platform, report: PlatformReport) -> None:
+        super().__init__()
+        self.platform = platform
+        self._report = report
+
+    def library_path(self) -> str | None:
+        return self._report.library
+
+    def start(self) -> int:
+        if self._report.status in _BROKEN:
+            raise self._recorded_failure()
+        # Like a real driver, this one reads the masks once.
+        report = self._report = masked(self.platform, self._report)
+        self.no_device_reason = report.detail or "the simulated machine has none"
+        self._work = SimulatedWork(
+            self.platform.name, [device.total_memory for device in report.devices], self._current_index
+        )
+        return len(report.devices)
+
+    def _current_index(self) -> int:
+        return self._current.cell[0]
+
+    def _recorded_failure(self) -> DriverError:
+        cause = f"the simulated machine's {self.platform.title} driver {_BROKEN[self._report.status]}"
+        detail = self._report.detail
+        return failure(self.platform.name, "start", "UNKNOWN", f"{cause}: {detail}" if detail else cause)
+
+    def api_version(self) -> tuple[int, ...] | None:
+        return self._report.api_version
+
+    def properties(self, index: int) -> Properties:
+        return self._report.devices[index]
+
+    def attribute(self, number: int, index: int) -> int:
+        raise NotSupportedError("a simulated device has no numbered attributes: use properties()")
+
+    def can_access_peer(self, index: int, peer: int) -> bool:
+        return True  # all simulated memory is the host's
+
+    def memory_info(self, index: int) -> tuple[int | None, int | None]:
+        return self._work.memory.available(index), self.properties(index).total_memory
+
+    def synchronize(self, index: int) -> None:
+        self._work.synchronize_device(index)
+
+    def profiler(self) -> _NoProfiler:
+        return _NoProfiler()
+
+    def work(self) -> SimulatedWork:
+        return self._work

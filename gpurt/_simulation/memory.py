@@ -1,0 +1,88 @@
+"""Simulated device memory: the host's own, mapped lazily and counted against each device's total."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import sys
+from bisect import bisect_right, insort
+from collections.abc import Sequence
+
+from gpurt._record import Record
+from gpurt._simulation.failures import failure
+
+# Without this flag Linux refuses a mapping larger than its memory. Python names it from 3.13 on.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+
+
+class _Block(Record):
+    pages: mmap.mmap
+    device: int | None  # None for pinned host memory
+
+
+def _map(nbytes: int) -> mmap.mmap:
+    if sys.platform == "win32":
+        return mmap.mmap(-1, nbytes)
+    return mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+
+
+class Memory:
+    """The caller takes care of locking."""
+
+    def __init__(self, platform: str, totals: Sequence[int | None]) -> None:
+        self._platform = platform
+        self._totals = totals
+        self._used = [0] * len(totals)
+        self._blocks: dict[int, _Block] = {}
+        self._starts: list[int] = []  # in order, to find the block around a pointer
+
+    def available(self, device: int) -> int | None:
+        total = self._totals[device]
+        return None if total is None else total - self._used[device]
+
+    def allocate(self, device: int | None, nbytes: int) -> int:
+        available = None if device is None else self.available(device)
+        if available is not None and nbytes > available:
+            raise failure(self._platform, "allocate", "OUT_OF_MEMORY", "the simulated device is full")
+        try:
+            pages = _map(nbytes)
+        except (OSError, OverflowError) as error:
+            cause = f"the host, which holds simulated memory, refused to map it ({error})"
+            raise failure(self._platform, "allocate", "OUT_OF_MEMORY", cause) from None
+        pointer = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+        self._blocks[pointer] = _Block(pages, device)
+        insort(self._starts, pointer)
+        if device is not None:
+            self._used[device] += nbytes
+        return pointer
+
+    def free(self, pointer: int) -> None:
+        block = self._blocks.pop(pointer, None)
+        if block is None:
+            raise failure(self._platform, "free", "INVALID_VALUE", f"nothing is allocated at {pointer:#x}")
+        del self._starts[bisect_right(self._starts, pointer) - 1]
+        if block.device is not None:
+            self._used[block.device] -= len(block.pages)
+        # The pages go with the last reference, which queued work may still hold.
+
+    def device_of(self, pointer: int) -> int | None:
+        start = self._start_of(pointer)
+        return None if start is None else self._blocks[start].device
+
+    def hold(self, call: str, pointer: int, nbytes: int) -> mmap.mmap | None:
+        """The pages under a range, which must not overrun them. None means the program's own memory."""
+        start = self._start_of(pointer)
+        if start is None:
+            return None
+        pages = self._blocks[start].pages
+        if pointer + nbytes > start + len(pages):
+            cause = f"{nbytes} bytes at {pointer:#x} overrun an allocation of {len(pages)}"
+            raise failure(self._platform, call, "INVALID_VALUE", cause)
+        return pages
+
+    def _start_of(self, pointer: int) -> int | None:
+        position = bisect_right(self._starts, pointer)
+        if not position:
+            return None
+        start = self._starts[position - 1]
+        return start if pointer < start + len(self._blocks[start].pages) else None

@@ -1,0 +1,37 @@
+"""Test GPU logic on machines that you do not have."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpurt._runtime.registry import fresh_runtimes
+from gpurt._simulation.machines import VARIABLE, catalogue_entry, load_machine
+
+__all__ = ["simulate"]
+
+
+@contextmanager
+def simulate(name: str | os.PathLike[str]) -> Iterator[None]:
+    """Put a simulated machine in the real one's place, for every thread and for child processes.
+
+    `name` is a catalogue entry such as "h100" or "mi300x:8", or the path of a report saved by
+    `gpurt --json`. Blocks nest, and each starts with its drivers not yet started.
+    """
+    value = os.fsdecode(name)
+    if not isinstance(name, str):
+        value = os.path.abspath(value)  # a path is never an entry, whatever the file is called
+    load_machine(value)  # refuse a bad name here, before anything has changed
+    if not catalogue_entry(value):
+        value = os.path.abspath(value)  # a child process may start in another folder
+    previous = os.environ.get(VARIABLE)
+    with fresh_runtimes():
+        os.environ[VARIABLE] = value
+        try:
+            yield
+        finally:
+            if previous is None:
+                os.environ.pop(VARIABLE, None)
+            else:
+                os.environ[VARIABLE] = previous
