@@ -6,6 +6,19 @@ from gpurt._errors import InvalidDeviceError
 from gpurt._platforms import PLATFORMS, accepted_names, lookup
 from gpurt._record import Record
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Protocol, SupportsIndex, TypeAlias
+
+    class _TorchLike(Protocol):
+        @property
+        def type(self) -> str: ...
+
+        @property
+        def index(self) -> int | None: ...
+
+    DeviceLike: TypeAlias = "SupportsIndex | str | DeviceSpec | _TorchLike | None"
+
 
 class DeviceSpec(Record):
     """A device by name: a platform (or `"cpu"`) and an index. With no index it is the current device."""

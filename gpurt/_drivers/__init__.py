@@ -91,6 +91,9 @@ class Driver:
         """A "synchronize" call that waits for the current device with the GIL released."""
         raise NotImplementedError
 
+    def forget_failure(self) -> None:
+        """Called after each failed call, for a library that would remember it."""
+
     def error(self, operation: str, status: int) -> DriverError:
         """The error for a call that returned `status`. Prepared calls go by the names above."""
         raise NotImplementedError

@@ -1,0 +1,48 @@
+"""Moore Threads' driver API, which is CUDA's under another prefix."""
+
+from __future__ import annotations
+
+from gpurt._drivers import cuda
+from gpurt._loader import LibrarySpec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpurt._drivers import Profiler
+    from gpurt._drivers.binding import Table
+    from gpurt._drivers.work import Work
+
+
+def renamed(table: Table) -> Table:
+    return {operation: ("mu" + symbol[2:], *types) for operation, (symbol, *types) in table.items()}
+
+
+FUNCTIONS = renamed(cuda.FUNCTIONS)
+
+
+class MusaDriver(cuda.CudaDriver):
+    table = FUNCTIONS
+    arch_prefix = "mp"
+
+    def split_version(self, number: int) -> tuple[int, ...]:
+        return number // 10000, number % 10000 // 100, number % 100
+
+    def profiler(self) -> Profiler:
+        from gpurt._drivers.profilers import CudaProfiler
+
+        return CudaProfiler(self)  # MTTX, the counterpart of NVTX, has no library to load
+
+    def work(self) -> Work:
+        from gpurt._drivers.cuda_work import MusaWork
+
+        return MusaWork(self)
+
+
+DRIVER = MusaDriver
+LIBRARY = LibrarySpec(
+    linux_names=("libmusa.so.1", "libmusa.so", "libmusa.so.5", "libmusa.so.4", "libmusa.so.*"),
+    windows_names=("mtmusa.dll",),
+    required_symbol="muInit",
+    remedy="Install Moore Threads' driver package (in a container, use its container toolkit)",
+    folders=("$MUSA_HOME/lib", "$MUSA_PATH/lib", "/usr/local/musa/lib", "/opt/musa/lib"),
+    objection=MusaDriver.objection,
+)

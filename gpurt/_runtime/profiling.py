@@ -1,0 +1,70 @@
+"""The profiler's capture range and named ranges."""
+
+from __future__ import annotations
+
+from _thread import _local
+
+from gpurt._runtime.checks import c_string
+from gpurt._runtime.guard import Decorator
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpurt._drivers import Profiler
+    from gpurt._runtime.device_api import DeviceApi
+    from gpurt._runtime.runtime import Runtime
+
+
+class _Open(_local):
+    """Where each range that this thread has open began, since it must end there."""
+
+    def __init__(self) -> None:
+        self.captures: list[tuple[Runtime, int]] = []
+        self.ranges: list[Runtime] = []
+
+
+_open = _Open()
+
+
+def _hooks(runtime: Runtime) -> Profiler:
+    driver = runtime.require_driver()
+    if runtime.profiler is None:
+        with runtime.lock:
+            runtime.profiler = runtime.profiler or driver.profiler()
+    return runtime.profiler
+
+
+def set_collecting(runtime: Runtime, index: int, *, on: bool) -> bool:
+    with runtime.guard(index):
+        return _hooks(runtime).set_collecting(on)
+
+
+class CaptureRange(Decorator):
+    def __init__(self, api: DeviceApi) -> None:
+        self._api = api
+
+    def __enter__(self) -> bool:
+        place = self._api.locate(None)
+        hooked = set_collecting(*place, on=True)
+        _open.captures.append(place)
+        return hooked
+
+    def __exit__(self, *_: object) -> None:
+        runtime, index = place = _open.captures.pop()
+        if not runtime.forked and place not in _open.captures:  # an outer range is still collecting
+            set_collecting(runtime, index, on=False)
+
+
+class NamedRange(Decorator):
+    def __init__(self, api: DeviceApi, name: str) -> None:
+        self._api = api
+        self._name = c_string(name, "a range's name")
+
+    def __enter__(self) -> None:
+        runtime = self._api.started()
+        _hooks(runtime).push_range(self._name)
+        _open.ranges.append(runtime)
+
+    def __exit__(self, *_: object) -> None:
+        runtime = _open.ranges.pop()
+        if not runtime.forked:
+            _hooks(runtime).pop_range()

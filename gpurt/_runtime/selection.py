@@ -1,0 +1,99 @@
+"""Which platform the top level stands for: the first with a library and a device, broken or not."""
+
+from __future__ import annotations
+
+import os
+
+from gpurt._errors import InvalidDeviceError, NotAvailableError
+from gpurt._namespace import import_module
+from gpurt._platforms import PLATFORMS, accepted_names, find, lookup
+from gpurt._runtime.registry import runtime_for, scope
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpurt._platforms import Platform
+    from gpurt._runtime.platform_module import PlatformModule
+    from gpurt._runtime.runtime import Runtime
+
+
+def forced() -> str | None:
+    """The platform that GPURT_PLATFORM names, or "cpu"; None if it is not set."""
+    value = os.environ.get("GPURT_PLATFORM", "").strip()
+    if not value or value.lower() == "cpu":
+        return value.lower() or None
+    if named := find(value):
+        return named.name
+    raise InvalidDeviceError(f"GPURT_PLATFORM={value!r} is unknown: unset it, or use cpu, {accepted_names()}")
+
+
+def _candidates() -> list[Platform]:
+    name = forced()
+    if selected := scope().selected:
+        return [selected.platform]
+    return [row for row in PLATFORMS.values() if name in (None, row.name)]
+
+
+def start() -> Runtime | None:
+    """Start drivers in turn until one is selected, which fixes the selection."""
+    for row in _candidates():
+        runtime = runtime_for(row)
+        try:
+            if runtime.start():
+                return runtime
+        finally:
+            _fix_if_started(runtime)
+    return None
+
+
+def _fix_if_started(runtime: Runtime) -> None:
+    if runtime.count or runtime.broken:
+        scope().selected = runtime
+
+
+def predict_with_status(*, verify: bool = False, timeout: float = 30) -> tuple[Platform | None, str]:
+    """The selection and its status, with no driver started in this process."""
+    from gpurt._machine.availability import status
+
+    for row in _candidates():
+        answer = status(row, verify=verify, timeout=timeout)
+        if answer not in ("no-library", "no-device"):
+            _fix_if_started(runtime_for(row))
+            return row, answer
+    return None, "no-device"
+
+
+def predict() -> Platform | None:
+    return predict_with_status()[0]
+
+
+def require_forced() -> None:
+    """Called when nothing is selected, which is an error in itself if the user named a platform."""
+    if forced() in PLATFORMS:
+        raise nothing_selected()
+
+
+def nothing_selected() -> NotAvailableError:
+    name = forced()
+    if name == "cpu":
+        return NotAvailableError("GPURT_PLATFORM=cpu selects no GPU: unset it to use one")
+    if name:
+        return NotAvailableError(f"GPURT_PLATFORM asks for {name}, but there is {_absence(PLATFORMS[name])}")
+    return NotAvailableError("\n  ".join(["there is no usable GPU", *map(_absence, PLATFORMS.values())]))
+
+
+def _absence(row: Platform) -> str:
+    return str(runtime_for(row).not_available())
+
+
+def platform(name: str | None = None) -> PlatformModule:
+    """The module of a platform, by any of its spellings; by default, of the selected one."""
+    row = predict() if name is None else lookup(name)
+    if row is None:
+        raise nothing_selected()
+    module: PlatformModule = import_module(f"gpurt.{row.name}")
+    return module
+
+
+def available_platforms() -> list[PlatformModule]:
+    """The modules of the platforms that are `available()`, in the order of selection."""
+    return [module for module in map(platform, PLATFORMS) if module.available()]

@@ -1,0 +1,70 @@
+"""Runs code in a fresh interpreter, since a driver starts only once in a process."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PLATFORM_NAMES = ("cuda", "hip", "musa", "xpu")
+# Variables by which the machine that runs the tests could change what gpurt or a driver does.
+_STEERING = (
+    *("GPURT_", "STANDIN_", "CUDA_", "HIP_", "ROCR_", "ROCM_", "HSA_", "MUSA_", "ZE_", "ZES_", "ZEL_"),
+    *("ONEAPI_", "INTEL_LIBITT", "NVTX_", "LD_LIBRARY_PATH", "PYTHONDONTWRITEBYTECODE"),
+)
+
+
+def is_steering(variable):
+    return variable.startswith(_STEERING) and variable != "GPURT_TEST_CACHE"
+
+
+def no_gpu():
+    """Variables that hide this machine's own libraries and devices."""
+    hidden = {f"GPURT_{name.upper()}_LIBRARY": f"/nonexistent/{name}.so" for name in PLATFORM_NAMES}
+    return hidden | {"GPURT_SYSROOT": str(ROOT / "tests" / "support")}
+
+
+def environment(*overlays):
+    """A clean environment with no GPU in sight, under the overlays. A value of None unsets."""
+    merged = {name: value for name, value in os.environ.items() if not is_steering(name)}
+    merged |= no_gpu() | {"PYTHONPATH": str(ROOT)}
+    for overlay in overlays:
+        merged |= overlay or {}
+    return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+def python(*arguments, env=None, timeout=120, **options):
+    """Run the interpreter with these arguments, and give the finished process, whatever its status."""
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=environment(env),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )
+
+
+def run(code, env=None, **options):
+    """Run code that must succeed with nothing on stderr, and give what it printed."""
+    done = python("-c", textwrap.dedent(code), env=env, **options)
+    assert (done.returncode, done.stderr) == (0, ""), (
+        f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    )
+    return done.stdout
+
+
+def evaluate(expression, env=None, setup=""):
+    """The JSON value of an expression over `gpurt`. A gpurt error becomes the text "Name: message"."""
+    code = f"""
+import json, gpurt
+{textwrap.dedent(setup)}
+try:
+    value = {expression}
+except gpurt.Error as error:
+    value = type(error).__name__ + ": " + str(error)
+print(json.dumps(value))
+"""
+    return json.loads(run(code, env))
