@@ -1,0 +1,253 @@
+/* What a test sees and steers: the call trace, faults, blocked calls and violations. */
+#include <pthread.h>
+#include <stdarg.h>
+#include <unistd.h>
+
+#include "core.h"
+
+enum { TRACE_SIZE = 4096, KEPT_VIOLATIONS = 64, NAME_SIZE = 64, BLOCK_LIMIT_MS = 20000 };
+
+atomic_bool watching;
+_Thread_local const char *current_call;
+
+static pthread_mutex_t big_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static Call *_Atomic calls;
+static const char *_Atomic trace[TRACE_SIZE];
+static atomic_ullong trace_length;
+
+static char violations[KEPT_VIOLATIONS][256];
+static atomic_long violation_count;
+
+static struct {
+    atomic_bool armed;
+    char call[NAME_SIZE];
+    int code;
+    long nth, times;
+    atomic_long seen;
+    const char *_Atomic fired_in;
+} fault;
+
+static struct {
+    atomic_bool closed;
+    char call[NAME_SIZE];
+    atomic_int waiting;
+} gate;
+
+int lock(void) {
+    return pthread_mutex_lock(&big_lock);
+}
+
+void unlock(int *unused) {
+    pthread_mutex_unlock(&big_lock);
+}
+
+int violation(int status, const char *format, ...) {
+    long index = violation_count++;
+    if (index < KEPT_VIOLATIONS) {
+        char *text = violations[index];
+        int used = snprintf(text, NAME_SIZE, "%s: ", current_call);
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(text + used, sizeof violations[0] - used, format, arguments);
+        va_end(arguments);
+    }
+    return status;
+}
+
+static void count_call(Call *call) {
+    if (!call->listed && !atomic_exchange(&call->listed, true)) {
+        call->next = calls;
+        while (!atomic_compare_exchange_weak(&calls, &call->next, call))
+            continue;
+    }
+    call->count++;
+    atomic_store_explicit(&trace[trace_length++ % TRACE_SIZE], call->name, memory_order_relaxed);
+}
+
+/* The limit turns a caller that kept the GIL into a failed test instead of a hung one. */
+static void wait_at_gate(void) {
+    gate.waiting++;
+    for (int waited_ms = 0; gate.closed && waited_ms < BLOCK_LIMIT_MS; waited_ms++)
+        usleep(1000);
+    if (atomic_exchange(&gate.closed, false))
+        violation(OK, "no other thread released this blocked call; was the GIL held?");
+    gate.waiting--;
+}
+
+int watch(Call *call) {
+    count_call(call);
+    if (gate.closed && strstr(call->name, gate.call))
+        wait_at_gate();
+    if (!fault.armed || (*fault.call && strcmp(fault.call, call->name)))
+        return OK;
+    long past = ++fault.seen - fault.nth;
+    if (past < 0 || (fault.times && past >= fault.times))
+        return OK;
+    fault.fired_in = call->name;
+    return fault.code;
+}
+
+/* Fails `times` calls (0 for all) from the nth on. An empty name means any call; code 0 disarms. */
+void standin_fail(const char *call, int code, long nth, long times) {
+    fault.armed = false;
+    if (!code)
+        return;
+    snprintf(fault.call, sizeof fault.call, "%s", call);
+    fault.code = code;
+    fault.nth = nth;
+    fault.times = times;
+    fault.seen = 0;
+    fault.fired_in = NULL;
+    fault.armed = true;
+    watching = true;
+}
+
+void configure_control(void) {
+    watching = number_setting("TRACE", 1);
+    if (setting("FAILING_CALL"))
+        standin_fail(setting("FAILING_CALL"), number_setting("FAILING_CODE", 0), 1, 0);
+}
+
+const char *standin_fault_fired_in(void) {
+    return fault.fired_in;
+}
+
+/* Holds every call whose name contains `call`, until this is called with NULL. */
+void standin_block(const char *call) {
+    if (call) {
+        snprintf(gate.call, sizeof gate.call, "%s", call);
+        watching = true;
+    }
+    gate.closed = call != NULL;
+}
+
+int standin_blocked_threads(void) {
+    return gate.waiting;
+}
+
+void standin_clear_trace(void) {
+    trace_length = 0;
+    for (Call *call = calls; call; call = call->next)
+        call->count = 0;
+}
+
+void standin_clear_violations(void) {
+    violation_count = 0;
+}
+
+int standin_started(void) {
+    return start_status != UNSTARTED;
+}
+
+intptr_t standin_current(void) {
+    return vendor.current ? vendor.current() : 0;
+}
+
+void standin_run_all(void) {
+    LOCK_SCOPE;
+    run_all(NULL);
+}
+
+void standin_advance_clock(uint64_t nanoseconds) {
+    LOCK_SCOPE;
+    host_ns += nanoseconds;
+}
+
+/* The reports below are JSON. Names and messages hold no character that would need escaping. */
+
+static const char *comma(long index) {
+    return index ? "," : "";
+}
+
+static void report_trace(FILE *out) {
+    unsigned long long end = trace_length;
+    unsigned long long begin = end > TRACE_SIZE ? end - TRACE_SIZE : 0;
+    fputs("[", out);
+    for (unsigned long long i = begin; i < end; i++)
+        fprintf(out, "%s\"%s\"", comma(i - begin), trace[i % TRACE_SIZE] ?: "");
+    fputs("]", out);
+}
+
+static void report_counts(FILE *out) {
+    int index = 0;
+    fputs("{", out);
+    for (Call *call = calls; call; call = call->next)
+        fprintf(out, "%s\"%s\":%llu", comma(index++), call->name, call->count);
+    fputs("}", out);
+}
+
+static void report_violations(FILE *out) {
+    fputs("[", out);
+    for (long i = 0; i < violation_count && i < KEPT_VIOLATIONS; i++)
+        fprintf(out, "%s\"%s\"", comma(i), violations[i]);
+    fputs("]", out);
+}
+
+static void report_live(FILE *out) {
+    fputs("{", out);
+    for (Kind kind = 0; kind < KINDS; kind++)
+        fprintf(out, "%s\"%s\":%ld", comma(kind), kind_names[kind], live_objects[kind]);
+    fputs("}", out);
+}
+
+static void report_devices(FILE *out) {
+    fputs("[", out);
+    for (int i = 0; i < device_count; i++) {
+        const Device *device = &devices[i];
+        fprintf(out, "%s{\"gpu\":%td,\"contexts\":%d,\"retains\":%d,\"used\":%lld,\"held\":%d}", comma(i),
+                device->gpu - gpus, device->contexts, device->retains, device->used, device->held_work);
+    }
+    fputs("]", out);
+}
+
+static void report_launch(FILE *out) {
+    const Launch *launch = &last_launch.launch;
+    if (!launch->kernel) {
+        fputs("null", out);
+        return;
+    }
+    fprintf(out, "{\"kernel\":\"%s\",", launch->kernel->name);
+    fprintf(out, "\"grid\":[%u,%u,%u],", launch->grid[0], launch->grid[1], launch->grid[2]);
+    fprintf(out, "\"block\":[%u,%u,%u],", launch->block[0], launch->block[1], launch->block[2]);
+    fprintf(out, "\"shared_memory\":%zu,\"device\":%d,", launch->shared_memory, last_launch.device);
+    fprintf(out, "\"stream\":%zu,\"arguments\":[", (size_t)last_launch.stream);
+    for (int i = 0; i < argument_count(launch->kernel); i++) {
+        fprintf(out, "%s\"", comma(i));
+        for (size_t byte = 0; byte < launch->kernel->arguments[i].size; byte++)
+            fprintf(out, "%02x", launch->arguments[i][byte]);
+        fputs("\"", out);
+    }
+    fputs("]}", out);
+}
+
+static void report_object(FILE *out, const void *handle) {
+    const Object *object = slot_of(handle) ?: memory_at(handle);
+    if (!object || !object->alive) {
+        fputs("null", out);
+        return;
+    }
+    fprintf(out, "{\"kind\":\"%s\",\"device\":%d,", kind_names[object->kind],
+            object->device ? object->device->index : -1);
+    bool is_stream = object->kind == STREAM;
+    fprintf(out, "\"priority\":%d,\"blocking\":%d}", is_stream ? object->as_stream.priority : 0,
+            is_stream && object->as_stream.blocking);
+}
+
+void standin_report(const char *topic, const void *handle, char *text, size_t size) {
+    static const struct {
+        const char *topic;
+        void (*write)(FILE *out);
+    } reports[] = {
+        {"trace", report_trace}, {"counts", report_counts},   {"violations", report_violations},
+        {"live", report_live},   {"devices", report_devices}, {"launch", report_launch},
+    };
+    LOCK_SCOPE;
+    FILE *out = fmemopen(text, size, "w");
+    if (!strcmp(topic, "object"))
+        report_object(out, handle);
+    for (size_t i = 0; i < COUNT(reports); i++)
+        if (!strcmp(topic, reports[i].topic))
+            reports[i].write(out);
+    fclose(out);
+}

@@ -1,0 +1,262 @@
+/* Streams and events. Work is held until something waits for it, and a wait runs only what it
+ * depends on, so a caller that forgets to wait reads stale data every time. */
+#include "core.h"
+
+/* Two exceptions keep callers that are right on hardware from growing or spinning for ever: the
+ * oldest work runs once MAX_HELD pieces are held, and MAX_POLLS queries in a row count as a wait. */
+enum { MAX_HELD = 4096, MAX_POLLS = 1000, SUBMIT_NS = 1000 };
+
+uint64_t host_ns = 1000000;
+long held_work;
+
+static Work *oldest, *newest;
+static int idle_polls;
+static long held_on_blocking_streams;
+
+int create_stream(Object *context, Device *device, bool blocking, int priority, Object **stream) {
+    REQUIRE(stream, BAD_VALUE);
+    *stream = create(STREAM, context, device);
+    (*stream)->as_stream.blocking = blocking;
+    (*stream)->as_stream.priority = priority;
+    return OK;
+}
+
+int destroy_stream(Object *stream) {
+    if (stream->as_stream.capture)
+        return break_capture(stream->as_stream.capture, CAPTURE_UNSUPPORTED, "destroying its stream");
+    destroy(stream);
+    return OK;
+}
+
+static Work *keep(const Work *model) {
+    Work *work = malloc(sizeof *work);
+    *work = *model;
+    work->call = current_call;
+    for (size_t i = 0; i < COUNT(work->uses); i++)
+        retain(work->uses[i]);
+    retain(work->event);
+    retain(work->after_stream);
+    return work;
+}
+
+/* A captured free takes effect here too: when its graph goes, since every replay uses the memory. */
+void drop(Work *work) {
+    if (work->frees)
+        finish_free(work->frees);
+    for (size_t i = 0; i < COUNT(work->uses); i++)
+        release(work->uses[i]);
+    release(work->event);
+    release(work->after_stream);
+    free(work);
+}
+
+static void count_held(const Work *work, int change) {
+    const Object *stream = work->stream;
+    held_work += change;
+    if (stream->as_stream.blocking && !stream->as_stream.is_null)
+        held_on_blocking_streams += change;
+    if (work->event)
+        work->event->as_event.uses += change;
+    stream->device->held_work += change;
+}
+
+static void run_until(Object *stream, uint64_t number) {
+    const char *waiting_call = current_call;
+    while (stream->as_stream.finished < number) {
+        Work *work = stream->as_stream.first;
+        if (work->after_stream)
+            run_until(work->after_stream, work->after);
+        current_call = work->call; /* a violation names the call that queued the work */
+        if (work->run)
+            work->run(work);
+        if (host_ns < work->finish_ns)
+            host_ns = work->finish_ns;
+        stream->as_stream.first = work->next;
+        stream->as_stream.finished++;
+        *(work->older ? &work->older->newer : &oldest) = work->newer;
+        *(work->newer ? &work->newer->older : &newest) = work->older;
+        count_held(work, -1);
+        drop(work);
+        release(stream);
+    }
+    current_call = waiting_call;
+}
+
+static void run_through(const Work *work) {
+    run_until(work->stream, work->number);
+}
+
+/* Times are settled here, so they do not depend on the order in which the host later waits. */
+static void enqueue(Object *stream, Work *work) {
+    host_ns += SUBMIT_NS;
+    uint64_t begin_ns = host_ns > work->finish_ns ? host_ns : work->finish_ns;
+    if (begin_ns < stream->as_stream.finish_ns)
+        begin_ns = stream->as_stream.finish_ns;
+    work->finish_ns = stream->as_stream.finish_ns = begin_ns + work->cost_ns;
+    work->stream = retain(stream);
+    work->number = ++stream->as_stream.submitted;
+    *(stream->as_stream.first ? &stream->as_stream.last->next : &stream->as_stream.first) = work;
+    stream->as_stream.last = work;
+    work->older = newest;
+    *(newest ? &newest->newer : &oldest) = work;
+    newest = work;
+    count_held(work, 1);
+    idle_polls = 0;
+}
+
+static Work wait_on(const Work *work) {
+    return (Work){.after_stream = work->stream, .after = work->number, .finish_ns = work->finish_ns};
+}
+
+static void order_after(Object *stream, const Work *work) {
+    Work wait = wait_on(work);
+    enqueue(stream, keep(&wait));
+}
+
+/* The null stream and its context's blocking streams wait for each other. */
+static void order_with_null_stream(Object *stream) {
+    if (!stream->as_stream.is_null) {
+        const Object *null_stream = stream->context->as_context.null_stream;
+        if (null_stream->as_stream.first)
+            order_after(stream, null_stream->as_stream.last);
+        return;
+    }
+    for (Work *work = newest; work && held_on_blocking_streams; work = work->older) {
+        const Object *other = work->stream;
+        if (other != stream && other->context == stream->context && other->as_stream.blocking && !work->next)
+            order_after(stream, work);
+    }
+}
+
+int submit(Object *stream, const Work *work) {
+    if (stream->as_stream.capture) {
+        REQUIRE(!stream->as_stream.capture->as_graph.broken, CAPTURE_INVALIDATED);
+        return capture_work(stream, keep(work));
+    }
+    TRY(check_null_stream(stream));
+    if (stream->as_stream.blocking)
+        order_with_null_stream(stream);
+    enqueue(stream, keep(work));
+    while (held_work > MAX_HELD)
+        run_through(oldest);
+    return OK;
+}
+
+/* Work depends on older work alone, so running one piece leaves every newer piece in place. */
+static void run_matching(const Device *device, bool frees_only) {
+    for (Work *work = oldest, *newer; work; work = newer) {
+        newer = work->newer;
+        if (frees_only ? work->frees && work->frees->device == device : !device || work->stream->device == device)
+            run_through(work);
+    }
+}
+
+void run_all(const Device *device) {
+    run_matching(device, false);
+}
+
+void run_frees(const Device *device) {
+    run_matching(device, true);
+}
+
+int wait_for_device(Device *device, bool breaks_every_capture) {
+    if (!device->held_work && !active_captures)
+        return OK;
+    LOCK_SCOPE;
+    TRY(break_captures(breaks_every_capture ? NULL : device));
+    run_all(device);
+    return OK;
+}
+
+static int wait_for(const Work *work, bool block) {
+    if (!work)
+        return OK;
+    REQUIRE(block || ++idle_polls >= MAX_POLLS, NOT_READY);
+    idle_polls = 0;
+    run_through(work);
+    return OK;
+}
+
+int wait_for_stream(Object *stream, bool block) {
+    if (stream->as_stream.capture)
+        return break_capture(stream->as_stream.capture, CAPTURE_UNSUPPORTED, "waiting for its stream");
+    TRY(check_unsafe_call());
+    TRY(check_null_stream(stream));
+    if (block && stream->as_stream.is_null)
+        order_with_null_stream(stream);
+    return wait_for(stream->as_stream.first ? stream->as_stream.last : NULL, block);
+}
+
+Object *create_event(Object *context, Device *device, bool timed) {
+    Object *event = create(EVENT, context, device);
+    event->as_event.timed = timed;
+    return event;
+}
+
+static bool is_being_captured(const Object *event) {
+    return event->as_event.capture && event->as_event.capture->as_graph.active;
+}
+
+static int check_recorded_outside_capture(const Object *event) {
+    RULE(!event->as_event.capture || event->as_event.recorded, BAD_VALUE,
+         "the event was last recorded in a capture, so it stands for no work");
+    return OK;
+}
+
+int wait_for_event(Object *event, bool block) {
+    if (is_being_captured(event))
+        return break_capture(event->as_event.capture, CAPTURED_EVENT, "waiting for one of its events");
+    TRY(check_unsafe_call());
+    if (vendor.pooled_events && !event->as_event.recorded) {
+        RULE(!block, NOT_READY, "nothing will signal this event, so the wait would never end");
+        return NOT_READY;
+    }
+    TRY(check_recorded_outside_capture(event));
+    return wait_for(event->as_event.pending, block);
+}
+
+static void run_record(Work *work) {
+    if (work->event->as_event.pending == work)
+        work->event->as_event.pending = NULL;
+}
+
+int record_event(Object *event, Object *stream) {
+    Object *capture = stream->as_stream.capture;
+    RULE(event->context == stream->context, BAD_HANDLE,
+         "the event and the stream belong to different devices or contexts");
+    RULE(!vendor.pooled_events || !event->as_event.recorded, BAD_VALUE,
+         "the event is signalled a second time with no reset in between");
+    TRY(submit(stream, &(Work){.run = run_record, .event = event}));
+    release(event->as_event.capture);
+    event->as_event.capture = retain(capture);
+    event->as_event.seen = stream->as_stream.seen;
+    event->as_event.recorded = !capture;
+    event->as_event.pending = capture ? NULL : stream->as_stream.last;
+    event->as_event.time_ns = stream->as_stream.finish_ns;
+    return OK;
+}
+
+int queue_event_wait(Object *stream, Object *event) {
+    if (is_being_captured(event))
+        return capture_event_wait(stream, event);
+    TRY(check_recorded_outside_capture(event));
+    RULE(!vendor.pooled_events || event->as_event.recorded, BAD_VALUE,
+         "nothing will signal this event, so the stream would never go on");
+    if (stream->as_stream.capture && event->as_event.recorded && !vendor.pooled_events)
+        return break_capture(stream->as_stream.capture, CAPTURE_ISOLATION, "waiting for work outside it");
+    bool is_held = event->as_event.pending && !stream->as_stream.capture;
+    Work wait = is_held ? wait_on(event->as_event.pending) : (Work){0};
+    wait.event = event;
+    return submit(stream, &wait);
+}
+
+int elapsed_ms(Object *begin, Object *end, float *milliseconds) {
+    REQUIRE(milliseconds, BAD_VALUE);
+    REQUIRE(!is_being_captured(begin) && !is_being_captured(end), CAPTURED_EVENT);
+    REQUIRE(begin->as_event.timed && end->as_event.timed, BAD_HANDLE);
+    REQUIRE(begin->as_event.recorded && end->as_event.recorded, BAD_HANDLE);
+    REQUIRE(begin->context == end->context, BAD_HANDLE);
+    REQUIRE(!begin->as_event.pending && !end->as_event.pending, NOT_READY);
+    *milliseconds = (int64_t)(end->as_event.time_ns - begin->as_event.time_ns) / 1e6;
+    return OK;
+}
