@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from gpurt._machine.wheels import Wheel
 
+FORMAT = 1
 STATUSES = ("ok", "no-library", "no-device", "error", "timeout", "crashed", "skipped")
 SEVERITIES = ("error", "warning", "info")
 

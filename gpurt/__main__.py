@@ -1,0 +1,8 @@
+"""`python -m gpurt`."""
+
+import sys
+
+from gpurt._cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,125 @@
+"""`probe`: the OS scan, the drivers' answers and the findings, put together."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from gpurt._machine.findings import NOT_ASKED, diagnose, mask_findings
+from gpurt._machine.reasons import explained, masks
+from gpurt._machine.report import Gpu, Machine, PlatformReport
+from gpurt._machine.scan import Scan, cpu_name
+from gpurt._machine.timeouts import seconds
+from gpurt._platforms import PLATFORMS, Platform
+
+_MAX_OTHER_COPIES = 3
+
+
+def probe(*, timeout: float = 30, drivers: bool = True) -> Machine:
+    """Describe this machine's GPUs within `timeout` seconds, whatever state they are in.
+
+    No driver is loaded into this process: each is asked in a child. `drivers=False` reads only the OS.
+    """
+    timeout = seconds(timeout)
+    deadline = time.monotonic() + timeout
+    if simulated := _simulated():
+        return simulated
+    scan = Scan(patience=min(2, timeout / 4))
+    gpus = [card.as_gpu() for card in scan.cards]
+    reports = dict.fromkeys(PLATFORMS, PlatformReport("skipped", detail=NOT_ASKED))
+    better_copies: dict[str, str] = {}
+    if drivers:
+        reports, unmasked = _ask_drivers(scan, deadline)
+        better_copies = _try_other_copies(scan, reports, deadline)
+        for name, platform in PLATFORMS.items():
+            if scan.blind and not scan.cards_of(platform.vendor):
+                gpus += _as_gpus(platform, scan, unmasked.get(name, reports[name]))
+    findings = diagnose(scan, gpus, reports, better_copies)
+    reports = {name: explained(PLATFORMS[name], scan, report) for name, report in reports.items()}
+    return Machine(tuple(gpus), reports, findings, scan.system, cpu_name(), scan.environment)
+
+
+def _simulated() -> Machine | None:
+    if not os.environ.get("GPURT_SIMULATE"):
+        return None
+    from gpurt._simulation import simulated_machine
+
+    machine = simulated_machine()
+    if machine is None:
+        return None
+    masked = [
+        finding
+        for name, report in machine.platforms.items()
+        for finding in mask_findings(PLATFORMS[name], machine.gpus, report)
+    ]
+    return machine._replace(findings=tuple(dict.fromkeys([*masked, *machine.findings])))
+
+
+def _ask_drivers(scan: Scan, deadline: float) -> tuple[dict[str, PlatformReport], dict[str, PlatformReport]]:
+    """Each platform's answer. Where the OS lists no GPUs, also what the driver sees with no mask."""
+    from gpurt._machine import libraries
+    from gpurt._machine.asking import ask_here
+    from gpurt._runtime.registry import runtime_for
+
+    reports: dict[str, PlatformReport] = {}
+    questions, extra = [], []
+    for name, platform in PLATFORMS.items():
+        runtime = runtime_for(platform)
+        if runtime.settled:  # it has read the masks already, so a child might see something else
+            reports[name] = ask_here(runtime)
+        elif absent := libraries.absence(platform):
+            reports[name] = absent
+            continue
+        else:
+            questions.append((platform, dict(os.environ)))
+        if scan.blind and any(variable in os.environ for variable in platform.mask_variables):
+            extra.append(
+                (platform, {k: v for k, v in os.environ.items() if k not in platform.mask_variables})
+            )
+    answers = iter(_ask(questions + extra, deadline))
+    for platform, _ in questions:
+        reports[platform.name] = next(answers)
+    unmasked = {
+        platform.name: found for (platform, _), found in zip(extra, answers, strict=True) if found.devices
+    }
+    return {name: reports[name] for name in PLATFORMS}, unmasked
+
+
+def _ask(questions: list[tuple[Platform, dict[str, str]]], deadline: float) -> list[PlatformReport]:
+    if not questions:
+        return []
+    from gpurt._machine.children import ask
+
+    return ask(questions, max(0, deadline - time.monotonic()))
+
+
+def _try_other_copies(scan: Scan, reports: dict[str, PlatformReport], deadline: float) -> dict[str, str]:
+    """For each platform whose library fails, another copy on disk that works, if there is one."""
+    from gpurt._machine.libraries import candidates
+
+    questions = []
+    for name, report in reports.items():
+        platform = PLATFORMS[name]
+        should_see = (scan.blind or scan.usable(platform.vendor)) and not masks(platform, scan).hides_all
+        if report.status in ("error", "crashed") or (report.status == "no-device" and should_see):
+            tried = os.path.realpath(report.library or "")
+            others = [path for path in candidates(platform) if os.path.realpath(path) != tried]
+            questions += [
+                (platform, {**os.environ, platform.library_variable: path})
+                for path in others[:_MAX_OTHER_COPIES]
+            ]
+    answers = zip(questions, _ask(questions, deadline), strict=True)
+    return {
+        platform.name: found.library or ""
+        for (platform, _), found in reversed(list(answers))
+        if found.devices
+    }
+
+
+def _as_gpus(platform: Platform, scan: Scan, report: PlatformReport) -> list[Gpu]:
+    """WSL and Windows show their GPUs only through the drivers."""
+    driver = "dxgkrnl" if scan.environment == "wsl" else None
+    return [
+        Gpu(platform.vendor, device.pci_bus_id, device.name, device.arch, device.integrated, True, driver)
+        for device in report.devices
+    ]
