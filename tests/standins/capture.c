@@ -158,8 +158,9 @@ static void run_graph(Work *launch) {
 int launch_graph(Object *executable, Object *stream) {
     if (stream->as_stream.capture)
         return break_capture(stream->as_stream.capture, CAPTURE_UNSUPPORTED, "launching a graph in it");
-    RULE(executable->device == stream->device, BAD_VALUE, "the graph is on device %d but the stream on device %d",
-         executable->device->index, stream->device->index);
+    RULE(executable->device == stream->device, BAD_VALUE,
+         "the graph is on device %d but the stream on device %d", executable->device->index,
+         stream->device->index);
     Work launch = {.run = run_graph, .uses = {executable}};
     for (const Work *work = executable->parent->as_graph.first; work; work = work->next)
         launch.cost_ns += work->cost_ns;

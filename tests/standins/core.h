@@ -59,10 +59,10 @@ enum {
 /* Return a failure that only a faulty caller meets, and record it as a violation. */
 #define RULE(condition, status, ...) REQUIRE(condition, violation(status, __VA_ARGS__))
 
-#define TRY(call)                \
-    do {                         \
-        int tried = (call);      \
-        REQUIRE(!tried, tried);  \
+#define TRY(call)               \
+    do {                        \
+        int tried = (call);     \
+        REQUIRE(!tried, tried); \
     } while (0)
 
 /* ---- control.c: the lock, the call trace, faults and violations ---- */
@@ -114,8 +114,14 @@ typedef struct {
 
 typedef struct Object Object;
 
+/* What Level Zero's loader expects at the start of every handle. It stays empty for the others. */
+typedef struct {
+    const void *core, *tools, *sysman, *runtime;
+} Dispatch;
+
 /* A device that the masks left visible. */
 typedef struct {
+    Dispatch dispatch;
     const Gpu *gpu;
     int index;
     int tile; /* -1 for a whole card */
@@ -130,6 +136,7 @@ typedef struct {
     const char *variable_prefix;
     int (*select_devices)(void); /* applies the masks, and calls add_device() for what is left */
     intptr_t (*current)(void);   /* this thread's context or device, where the vendor has one */
+    Dispatch dispatch;
     bool reads_ptx, reads_elf, reads_spirv;
     bool pooled_events; /* an event stays signalled, and queued work does not keep it alive */
 } Vendor;
@@ -163,7 +170,17 @@ bool can_access_peer(const Device *device, const Device *peer);
 /* ---- objects.c: handles ---- */
 
 typedef enum {
-    CONTEXT, STREAM, EVENT, EVENT_POOL, MEMORY, HOST_MEMORY, MODULE, KERNEL, BUILD_LOG, GRAPH, GRAPH_EXEC,
+    CONTEXT,
+    STREAM,
+    EVENT,
+    EVENT_POOL,
+    MEMORY,
+    HOST_MEMORY,
+    MODULE,
+    KERNEL,
+    BUILD_LOG,
+    GRAPH,
+    GRAPH_EXEC,
     KINDS
 } Kind;
 
@@ -195,6 +212,7 @@ typedef struct {
 
 /* A handle is the address of one of these. The slot outlives the handle, so a stale one is caught. */
 struct Object {
+    Dispatch dispatch;
     Kind kind;
     bool alive;
     bool counted; /* the caller has to destroy it */
@@ -318,7 +336,6 @@ struct Work {
 };
 
 extern uint64_t host_ns;
-extern long held_work;
 
 int create_stream(Object *context, Device *device, bool blocking, int priority, Object **stream);
 int destroy_stream(Object *stream);

@@ -62,7 +62,8 @@ static intptr_t current_handle(void) {
 static void spell_uuid(const Gpu *gpu, char text[64]) {
     text += sprintf(text, gpu->mig ? "MIG" : "GPU");
     for (int i = 0; i < 16; i++)
-        text += sprintf(text, i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", gpu->uuid[i]);
+        text +=
+            sprintf(text, i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", gpu->uuid[i]);
 }
 
 static int match_uuid(const char *entry) {
@@ -295,7 +296,8 @@ API(DeviceCanAccessPeer)(int *result, CUdevice ordinal, CUdevice peer_ordinal) {
 static int check_context(const Object *context) {
     RULE(context, BAD_CONTEXT, "no context is current on this thread");
     RULE(slot_of(context) && context->kind == CONTEXT, BAD_CONTEXT, "%p is no context", (void *)context);
-    RULE(context->as_context.active, CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context was destroyed or released");
+    RULE(context->as_context.active, CUDA_ERROR_CONTEXT_IS_DESTROYED,
+         "the context was destroyed or released");
     return OK;
 }
 
@@ -348,7 +350,8 @@ API(CtxCreate_v2)(CUcontext *result, unsigned flags, CUdevice ordinal) {
     return push(context);
 }
 
-API(CtxCreate_v3)(CUcontext *result, CUexecAffinityParam *affinity, int count, unsigned flags, CUdevice ordinal) {
+API(CtxCreate_v3)(CUcontext *result, CUexecAffinityParam *affinity, int count, unsigned flags,
+                  CUdevice ordinal) {
     return EXPORTED(CtxCreate_v2)(result, flags, ordinal);
 }
 
@@ -431,7 +434,8 @@ static int find_stream(CUstream handle, Object **stream) {
     if (handle && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD)
         return find(handle, STREAM, stream);
     CURRENT_CONTEXT(context);
-    *stream = handle == CU_STREAM_PER_THREAD ? context->as_context.thread_stream : context->as_context.null_stream;
+    *stream =
+        handle == CU_STREAM_PER_THREAD ? context->as_context.thread_stream : context->as_context.null_stream;
     return OK;
 }
 
@@ -650,7 +654,8 @@ API(MemsetD8Async)(CUdeviceptr destination, unsigned char byte, size_t size, CUs
 
 /* ---- Modules and kernels ---- */
 
-API(ModuleLoadDataEx)(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values) {
+API(ModuleLoadDataEx)(CUmodule *module, const void *image, unsigned count, CUjit_option *options,
+                      void **values) {
     ENTER;
     CURRENT_CONTEXT(context);
     const char *log;
@@ -757,7 +762,8 @@ API(GraphInstantiateWithFlags)(CUgraphExec *executable, CUgraph graph, unsigned 
     return instantiate_here(executable, graph);
 }
 
-API(GraphInstantiate_v2)(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad_node, char *log, size_t size) {
+API(GraphInstantiate_v2)(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad_node, char *log,
+                         size_t size) {
     ENTER;
     return instantiate_here(executable, graph);
 }

@@ -6,12 +6,16 @@ static const struct {
     int since;
     const char *suffix;
 } versions[] = {
-    {"cuCtxCreate", 12050, "_v4"},      {"cuCtxCreate", 11040, "_v3"}, {"cuCtxGetDevice", 13000, "_v2"},
+    {"cuCtxCreate", 12050, "_v4"},      {"cuCtxCreate", 11040, "_v3"},    {"cuCtxGetDevice", 13000, "_v2"},
     {"cuCtxGetDevice", 0, ""},          {"cuStreamGetCtx", 12050, "_v2"}, {"cuStreamGetCtx", 0, ""},
     {"cuCtxSynchronize", 13000, "_v2"}, {"cuCtxSynchronize", 0, ""},
 };
 
-/* Asks the dynamic linker, so that a symbol that the build hid stays hidden. */
+/* cuda.core will not start unless every call of its CUDA version has an address. */
+static CUresult unsupported(void) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 static void *exported(const char *name, const char *suffix) {
     char symbol[128];
     Dl_info self;
@@ -26,21 +30,21 @@ static void *exported(const char *name, const char *suffix) {
 static void *find_call(const char *name, int version) {
     for (size_t i = 0; i < COUNT(versions); i++)
         if (!strcmp(name, versions[i].name) && version >= versions[i].since)
-            return exported(name, versions[i].suffix);
-    return exported(name, "_v2") ?: exported(name, "");
+            return exported(name, versions[i].suffix) ?: unsupported;
+    return exported(name, "_v2") ?: exported(name, "") ?: unsupported;
 }
 
 API(GetProcAddress_v2)(const char *name, void **address, int version, cuuint64_t flags,
                        CUdriverProcAddressQueryResult *result) {
     *address = find_call(name, version);
     if (result)
-        *result = *address ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+        *result = CU_GET_PROC_ADDRESS_SUCCESS;
     return OK;
 }
 
 API(GetProcAddress)(const char *name, void **address, int version, cuuint64_t flags) {
     *address = find_call(name, version);
-    return *address ? OK : NOT_FOUND;
+    return OK;
 }
 
 API(CtxGetDevice_v2)(CUdevice *ordinal, CUcontext handle) {

@@ -77,7 +77,8 @@ static int select_devices(void) {
     for (int i = 0; i < count; i++)
         order[i] = i;
     apply_mask(getenv("ROCR_VISIBLE_DEVICES"), &rocr_rules, order, &count);
-    apply_mask(hip_mask("HIP_VISIBLE_DEVICES") ?: hip_mask("CUDA_VISIBLE_DEVICES"), &hip_rules, order, &count);
+    apply_mask(hip_mask("HIP_VISIBLE_DEVICES") ?: hip_mask("CUDA_VISIBLE_DEVICES"), &hip_rules, order,
+               &count);
     for (int i = 0; i < count; i++)
         add_device(&gpus[order[i]]);
     return OK;
@@ -179,33 +180,33 @@ API(GetDeviceCount)(int *count) {
 }
 
 /* The two layouts share these names, though not their offsets. */
-#define FILL_PROPERTIES(properties, gpu)                                                \
-    do {                                                                                \
-        memset(properties, 0, sizeof *properties);                                      \
-        strcpy(properties->name, gpu->name);                                            \
-        strcpy(properties->gcnArchName, gpu->arch);                                     \
-        properties->totalGlobalMem = gpu->total_memory;                                 \
-        properties->sharedMemPerBlock = gpu->shared_per_block;                          \
-        properties->maxSharedMemoryPerMultiProcessor = gpu->shared_per_multiprocessor;  \
-        properties->regsPerBlock = gpu->registers_per_block;                            \
-        properties->warpSize = gpu->warp_size;                                          \
-        properties->maxThreadsPerBlock = gpu->threads_per_block;                        \
-        properties->maxThreadsPerMultiProcessor = gpu->threads_per_multiprocessor;      \
-        properties->clockRate = gpu->clock_khz;                                         \
-        properties->memoryClockRate = gpu->memory_clock_khz;                            \
-        properties->memoryBusWidth = gpu->memory_bus_width;                             \
-        properties->major = gpu->major;                                                 \
-        properties->minor = gpu->minor;                                                 \
-        properties->multiProcessorCount = gpu->multiprocessors;                         \
-        properties->l2CacheSize = gpu->l2_cache_size;                                   \
-        properties->pciDomainID = gpu->pci_domain;                                      \
-        properties->pciBusID = gpu->pci_bus;                                            \
-        properties->pciDeviceID = gpu->pci_device;                                      \
-        properties->integrated = gpu->integrated;                                       \
-        for (int axis = 0; axis < 3; axis++) {                                          \
-            properties->maxThreadsDim[axis] = gpu->block_dim[axis];                     \
-            properties->maxGridSize[axis] = gpu->grid_dim[axis];                        \
-        }                                                                               \
+#define FILL_PROPERTIES(properties, gpu)                                               \
+    do {                                                                               \
+        memset(properties, 0, sizeof *properties);                                     \
+        strcpy(properties->name, gpu->name);                                           \
+        strcpy(properties->gcnArchName, gpu->arch);                                    \
+        properties->totalGlobalMem = gpu->total_memory;                                \
+        properties->sharedMemPerBlock = gpu->shared_per_block;                         \
+        properties->maxSharedMemoryPerMultiProcessor = gpu->shared_per_multiprocessor; \
+        properties->regsPerBlock = gpu->registers_per_block;                           \
+        properties->warpSize = gpu->warp_size;                                         \
+        properties->maxThreadsPerBlock = gpu->threads_per_block;                       \
+        properties->maxThreadsPerMultiProcessor = gpu->threads_per_multiprocessor;     \
+        properties->clockRate = gpu->clock_khz;                                        \
+        properties->memoryClockRate = gpu->memory_clock_khz;                           \
+        properties->memoryBusWidth = gpu->memory_bus_width;                            \
+        properties->major = gpu->major;                                                \
+        properties->minor = gpu->minor;                                                \
+        properties->multiProcessorCount = gpu->multiprocessors;                        \
+        properties->l2CacheSize = gpu->l2_cache_size;                                  \
+        properties->pciDomainID = gpu->pci_domain;                                     \
+        properties->pciBusID = gpu->pci_bus;                                           \
+        properties->pciDeviceID = gpu->pci_device;                                     \
+        properties->integrated = gpu->integrated;                                      \
+        for (int axis = 0; axis < 3; axis++) {                                         \
+            properties->maxThreadsDim[axis] = gpu->block_dim[axis];                    \
+            properties->maxGridSize[axis] = gpu->grid_dim[axis];                       \
+        }                                                                              \
     } while (0)
 
 /* The plain name keeps the old layout in every version. */
@@ -527,7 +528,8 @@ API(PointerGetAttribute)(void *value, hipPointer_attribute attribute, hipDevicep
     if (attribute == HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
         *(int *)value = memory->device->index;
     else if (attribute == HIP_POINTER_ATTRIBUTE_MEMORY_TYPE) /* the numbers went up by one in 6.0 */
-        *(unsigned *)value = (memory->kind == MEMORY ? hipMemoryTypeDevice : hipMemoryTypeHost) - (HIP_MAJOR == 5);
+        *(unsigned *)value =
+            (memory->kind == MEMORY ? hipMemoryTypeDevice : hipMemoryTypeHost) - (HIP_MAJOR == 5);
     else
         return RESULT(BAD_VALUE);
     return RESULT(OK);
@@ -570,8 +572,9 @@ API(MemsetD8Async)(hipDeviceptr_t destination, unsigned char byte, size_t size, 
 /* ---- Modules and kernels ---- */
 
 static int check_is_current(const Object *object) {
-    RULE(object->device->index == current_device, BAD_DEVICE, "the %s is on device %d, but device %d is current",
-         kind_names[object->kind], object->device->index, current_device);
+    RULE(object->device->index == current_device, BAD_DEVICE,
+         "the %s is on device %d, but device %d is current", kind_names[object->kind], object->device->index,
+         current_device);
     return OK;
 }
 

@@ -7,7 +7,10 @@ enum { LAUNCH_NS = 100000, ELF_HEADER_SIZE = 64, SPIRV_HEADER_SIZE = 20 };
 
 static const Kernel kernels[MAX_KERNELS] = {
     {"add_one", 3, {{POINTER, 8, 8}, {POINTER, 8, 8}, {VALUE, 4, 4}}, .adds_one = true},
-    {"add_one_shared", 4, {{POINTER, 8, 8}, {POINTER, 8, 8}, {VALUE, 4, 4}, {LOCAL_MEMORY}}, .adds_one = true},
+    {"add_one_shared",
+     4,
+     {{POINTER, 8, 8}, {POINTER, 8, 8}, {VALUE, 4, 4}, {LOCAL_MEMORY}},
+     .adds_one = true},
     {"no_arguments", 0},
     {"mixed", 5, {{VALUE, 1, 1}, {VALUE, 2, 2}, {VALUE, 4, 4}, {VALUE, 8, 8}, {VALUE, 12, 4}}},
 };
@@ -162,7 +165,8 @@ int launch_kernel(Object *kernel, Object *stream, const Launch *launch) {
         if (launch->kernel->arguments[i].role == POINTER)
             work.uses[1 + i] = memory_at(pointer_argument(launch, i));
     TRY(submit(stream, &work));
-    last_launch = (struct LastLaunch){*launch, stream->as_stream.is_null ? NULL : stream, stream->device->index};
+    last_launch =
+        (struct LastLaunch){*launch, stream->as_stream.is_null ? NULL : stream, stream->device->index};
     return OK;
 }
 

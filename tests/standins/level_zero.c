@@ -54,13 +54,13 @@ static ze_result_t translate(int status) {
     }
 }
 
-#define INJECT                      \
-    int injected = INJECTED();      \
-    if (injected)                   \
-        return injected
+#define INJECT                 \
+    int injected = INJECTED(); \
+    if (injected)              \
+    return injected
 
-#define ENTER_WITHOUT_LOCK                                       \
-    INJECT;                                                      \
+#define ENTER_WITHOUT_LOCK                                      \
+    INJECT;                                                     \
     REQUIRE(start_status == OK, ZE_RESULT_ERROR_UNINITIALIZED); \
     RULE(!forked, ZE_RESULT_ERROR_UNINITIALIZED, "a forked child cannot use its parent's driver")
 
@@ -69,16 +69,17 @@ static ze_result_t translate(int status) {
     LOCK_SCOPE
 
 /* The validation layer lets a wrong stype through in places, so the driver checks each one. */
-#define CHECK_STYPE(structure, name)                                                   \
+#define CHECK_STYPE(structure, name)                                                           \
     RULE((structure)->stype == ZE_STRUCTURE_TYPE_##name, BAD_VALUE, "stype %#x is not " #name, \
          (structure)->stype)
 
-#define FIND_DEVICE(name, handle)                                                            \
-    Device *name = (Device *)(handle);                                                       \
+#define FIND_DEVICE(name, handle)      \
+    Device *name = (Device *)(handle); \
     RULE(name >= devices && name < devices + device_count, BAD_HANDLE, "%p is no device", (void *)name)
 
-#define EACH_EXTENSION(extension, structure) \
-    for (ze_base_properties_t *extension = (void *)(structure)->pNext; extension; extension = extension->pNext)
+#define EACH_EXTENSION(extension, structure)                                      \
+    for (ze_base_properties_t *extension = (void *)(structure)->pNext; extension; \
+         extension = extension->pNext)
 
 /* Settles a count in the API's two-call manner, and gives how many items to write. */
 static uint32_t to_write(uint32_t *count, uint32_t available, const void *items) {
@@ -88,6 +89,8 @@ static uint32_t to_write(uint32_t *count, uint32_t available, const void *items)
     return wants_items ? *count : 0;
 }
 
+enum { DISPATCH_MINOR = 13, USABLE_MEMORY_MINOR = 14, GRAPH_MINOR = 17 };
+
 static bool spec_has(int minor) {
     return minor <= number_setting("SPEC_MINOR", 17);
 }
@@ -96,6 +99,7 @@ static bool spec_has(int minor) {
 
 /* One for each product family. */
 typedef struct {
+    Dispatch dispatch;
     const char *arch;
     Object *default_context;
 } Driver;
@@ -132,14 +136,19 @@ static void add_tiles(const Gpu *gpu, int tile) {
     if (!gpu->integrated)
         device->capacity = device->capacity / 100 * 95;
     if (!driver_of(device)->arch)
-        drivers[driver_count++].arch = gpu->arch;
+        drivers[driver_count++] = (Driver){vendor.dispatch, gpu->arch};
 }
 
 static int compare_cards(const void *first, const void *second) {
     const Gpu *a = *(Gpu *const *)first, *b = *(Gpu *const *)second;
-    int discrete_first = variable_is("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1") ? 0 : a->integrated - b->integrated;
+    int discrete_first =
+        variable_is("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1") ? 0 : a->integrated - b->integrated;
     return discrete_first ?: compare_pci(a, b);
 }
+
+static ze_dditable_driver_t core_tables;
+static zes_dditable_driver_t sysman_tables;
+static void fill_dispatch_tables(void);
 
 static int select_devices(void) {
     const char *mask = IS_NPU ? "" : getenv("ZE_AFFINITY_MASK") ?: "";
@@ -157,6 +166,7 @@ static int select_devices(void) {
             if (composite ? mask_has(mask, card, tile) : !*mask || mask_has(mask, flat_index, -1))
                 add_tiles(cards[card], tile);
     }
+    fill_dispatch_tables();
     sysman_by_variable = variable_is("ZES_ENABLE_SYSMAN", "1");
     return OK;
 }
@@ -164,6 +174,7 @@ static int select_devices(void) {
 const Vendor vendor = {
     .variable_prefix = VARIABLE_PREFIX,
     .select_devices = select_devices,
+    .dispatch = {.core = &core_tables, .sysman = &sysman_tables},
     .reads_elf = true,
     .reads_spirv = true,
     .pooled_events = true,
@@ -208,10 +219,13 @@ ze_result_t zeDriverGetProperties(ze_driver_handle_t driver, ze_driver_propertie
     CHECK_STYPE(properties, DRIVER_PROPERTIES);
     properties->uuid = (ze_driver_uuid_t){{1 + IS_NPU, (Driver *)driver - drivers}};
     properties->driverVersion = 0x01038000;
+    EACH_EXTENSION(extension, properties)
+        if (extension->stype == ZE_STRUCTURE_TYPE_DRIVER_DDI_HANDLES_EXT_PROPERTIES &&
+            spec_has(DISPATCH_MINOR))
+            ((ze_driver_ddi_handles_ext_properties_t *)extension)->flags =
+                ZE_DRIVER_DDI_HANDLE_EXT_FLAG_DDI_HANDLE_EXT_SUPPORTED;
     return ZE_RESULT_SUCCESS;
 }
-
-enum { USABLE_MEMORY_MINOR = 14, GRAPH_MINOR = 17 };
 
 ze_result_t zeDriverGetExtensionProperties(ze_driver_handle_t driver, uint32_t *count,
                                            ze_driver_extension_properties_t *properties) {
@@ -221,11 +235,13 @@ ze_result_t zeDriverGetExtensionProperties(ze_driver_handle_t driver, uint32_t *
         {ZE_PCI_PROPERTIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_DEVICE_MEMORY_PROPERTIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_DEVICE_IP_VERSION_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+        {ZE_DRIVER_DDI_HANDLES_EXT_NAME, ZE_MAKE_VERSION(1, 1)},
         {ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_RECORD_REPLAY_GRAPH_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
     };
     ENTER_WITHOUT_LOCK;
-    uint32_t available = COUNT(extensions) - !spec_has(GRAPH_MINOR) - !spec_has(USABLE_MEMORY_MINOR);
+    uint32_t missing = !spec_has(DISPATCH_MINOR) + !spec_has(USABLE_MEMORY_MINOR) + !spec_has(GRAPH_MINOR);
+    uint32_t available = COUNT(extensions) - missing;
     for (uint32_t i = 0, n = to_write(count, available, properties); i < n; i++)
         properties[i] = extensions[i];
     return ZE_RESULT_SUCCESS;
@@ -233,7 +249,7 @@ ze_result_t zeDriverGetExtensionProperties(ze_driver_handle_t driver, uint32_t *
 
 /* ---- Devices ---- */
 
-enum { EUS_PER_XE_CORE = 8, SMALLEST_SIMD = 16, TICKS_PER_SECOND = 19200000, COPY_GROUP = 0, COMPUTE_GROUP = 1 };
+enum { EUS_PER_XE_CORE = 8, SMALLEST_SIMD = 16, TICKS_PER_SECOND = 19200000, COMPUTE_GROUP = 1 };
 static const uint64_t largest_allocation = (uint64_t)4 << 30;
 
 static int tile_count(const Device *device) {
@@ -267,12 +283,14 @@ static int fill_device_extension(const Device *device, ze_base_properties_t *ext
         ((ze_device_ip_version_ext_t *)extension)->ipVersion = gpu->major << 22 | gpu->minor << 14 | 7;
         return OK;
     case ZE_STRUCTURE_TYPE_EU_COUNT_EXT:
-        ((ze_eu_count_ext_t *)extension)->numTotalEUs = gpu->multiprocessors * tile_count(device) * EUS_PER_XE_CORE;
+        ((ze_eu_count_ext_t *)extension)->numTotalEUs =
+            gpu->multiprocessors * tile_count(device) * EUS_PER_XE_CORE;
         return OK;
     case ZE_STRUCTURE_TYPE_DEVICE_USABLEMEM_SIZE_EXT_PROPERTIES:
         if (!spec_has(USABLE_MEMORY_MINOR))
             return OK;
-        ((ze_device_usablemem_size_ext_properties_t *)extension)->currUsableMemSize = device->capacity - device->used;
+        ((ze_device_usablemem_size_ext_properties_t *)extension)->currUsableMemSize =
+            device->capacity - device->used;
         return gpu->context_error;
     case ZE_STRUCTURE_TYPE_RECORD_REPLAY_GRAPH_EXT_PROPERTIES:
         if (spec_has(GRAPH_MINOR))
@@ -316,7 +334,8 @@ ze_result_t zeDeviceGetProperties(ze_device_handle_t handle, ze_device_propertie
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t zeDeviceGetComputeProperties(ze_device_handle_t handle, ze_device_compute_properties_t *properties) {
+ze_result_t zeDeviceGetComputeProperties(ze_device_handle_t handle,
+                                         ze_device_compute_properties_t *properties) {
     ENTER_WITHOUT_LOCK;
     FIND_DEVICE(device, handle);
     CHECK_STYPE(properties, DEVICE_COMPUTE_PROPERTIES);
@@ -335,7 +354,8 @@ ze_result_t zeDeviceGetComputeProperties(ze_device_handle_t handle, ze_device_co
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t zeDeviceGetModuleProperties(ze_device_handle_t handle, ze_device_module_properties_t *properties) {
+ze_result_t zeDeviceGetModuleProperties(ze_device_handle_t handle,
+                                        ze_device_module_properties_t *properties) {
     ENTER_WITHOUT_LOCK;
     FIND_DEVICE(device, handle);
     CHECK_STYPE(properties, DEVICE_MODULE_PROPERTIES);
@@ -359,7 +379,8 @@ ze_result_t zeDeviceGetMemoryProperties(ze_device_handle_t handle, uint32_t *cou
         strcpy(properties[i].name, gpu->integrated ? "DDR" : "HBM");
         EACH_EXTENSION(extension, &properties[i]) {
             CHECK_STYPE(extension, DEVICE_MEMORY_EXT_PROPERTIES);
-            ((ze_device_memory_ext_properties_t *)extension)->physicalSize = gpu->integrated ? 0 : gpu->total_memory;
+            ((ze_device_memory_ext_properties_t *)extension)->physicalSize =
+                gpu->integrated ? 0 : gpu->total_memory;
         }
     }
     return ZE_RESULT_SUCCESS;
@@ -400,7 +421,8 @@ ze_result_t zeDeviceGetCommandQueueGroupProperties(ze_device_handle_t handle, ui
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t zeDeviceCanAccessPeer(ze_device_handle_t handle, ze_device_handle_t peer_handle, ze_bool_t *result) {
+ze_result_t zeDeviceCanAccessPeer(ze_device_handle_t handle, ze_device_handle_t peer_handle,
+                                  ze_bool_t *result) {
     ENTER_WITHOUT_LOCK;
     FIND_DEVICE(device, handle);
     FIND_DEVICE(peer, peer_handle);

@@ -7,7 +7,7 @@
 enum { MAX_TILES = 4 };
 
 static atomic_bool sysman_started;
-static char memory_modules[MAX_DEVICES][MAX_TILES]; /* their addresses are the modules' handles */
+static Dispatch memory_modules[MAX_DEVICES][MAX_TILES]; /* their addresses are the modules' handles */
 
 #define ENTER_SYSMAN \
     INJECT;          \
@@ -65,8 +65,9 @@ ze_result_t zesDeviceGetProperties(zes_device_handle_t handle, zes_device_proper
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t zesDriverGetDeviceByUuidExp(zes_driver_handle_t driver, zes_uuid_t uuid, zes_device_handle_t *handle,
-                                        ze_bool_t *is_tile, uint32_t *tile_index) {
+ze_result_t zesDriverGetDeviceByUuidExp(zes_driver_handle_t driver, zes_uuid_t uuid,
+                                        zes_device_handle_t *handle, ze_bool_t *is_tile,
+                                        uint32_t *tile_index) {
     ENTER_SYSMAN;
     for (Gpu *card = gpus; card < gpus + gpu_count; card++)
         for (int tile = -1; tile < (card->tiles > 1 ? card->tiles : 0); tile++) {
@@ -81,17 +82,21 @@ ze_result_t zesDriverGetDeviceByUuidExp(zes_driver_handle_t driver, zes_uuid_t u
     return ZE_RESULT_ERROR_INVALID_ARGUMENT;
 }
 
-ze_result_t zesDeviceEnumMemoryModules(zes_device_handle_t handle, uint32_t *count, zes_mem_handle_t *modules) {
+ze_result_t zesDeviceEnumMemoryModules(zes_device_handle_t handle, uint32_t *count,
+                                       zes_mem_handle_t *modules) {
     ENTER_SYSMAN;
     const Gpu *card;
     TRY(find_card(handle, &card));
-    for (uint32_t tile = 0, n = to_write(count, card->integrated ? 0 : card->tiles, modules); tile < n; tile++)
+    for (uint32_t tile = 0, n = to_write(count, card->integrated ? 0 : card->tiles, modules); tile < n;
+         tile++) {
+        memory_modules[card - gpus][tile] = vendor.dispatch;
         modules[tile] = (zes_mem_handle_t)&memory_modules[card - gpus][tile];
+    }
     return ZE_RESULT_SUCCESS;
 }
 
 static const Gpu *card_of(zes_mem_handle_t module, int *tile) {
-    size_t index = (char *)module - (char *)memory_modules;
+    size_t index = (Dispatch *)module - (Dispatch *)memory_modules;
     *tile = index % MAX_TILES;
     return &gpus[index / MAX_TILES];
 }

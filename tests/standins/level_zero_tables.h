@@ -7,7 +7,7 @@ static bool is_hidden(const char *name) {
 }
 
 /* An older loader's tables are shorter, so an entry is written only if both sides know it. */
-#define ENTRY(minor, group, name)                                                        \
+#define ENTRY(minor, group, name)                                                          \
     if (minor <= ZE_MINOR_VERSION(version) && spec_has(minor) && !is_hidden(#group #name)) \
     table->pfn##name = group##name
 
@@ -94,7 +94,8 @@ ze_result_t zeGetModuleProcAddrTable(ze_api_version_t version, ze_module_dditabl
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t zeGetModuleBuildLogProcAddrTable(ze_api_version_t version, ze_module_build_log_dditable_t *table) {
+ze_result_t zeGetModuleBuildLogProcAddrTable(ze_api_version_t version,
+                                             ze_module_build_log_dditable_t *table) {
     ENTRY(0, zeModuleBuildLog, GetString);
     ENTRY(0, zeModuleBuildLog, Destroy);
     return ZE_RESULT_SUCCESS;
@@ -116,7 +117,8 @@ ze_result_t zeGetGraphProcAddrTable(ze_api_version_t version, ze_graph_dditable_
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t zeGetExecutableGraphProcAddrTable(ze_api_version_t version, ze_executable_graph_dditable_t *table) {
+ze_result_t zeGetExecutableGraphProcAddrTable(ze_api_version_t version,
+                                              ze_executable_graph_dditable_t *table) {
     ENTRY(17, zeExecutableGraph, DestroyExt);
     return ZE_RESULT_SUCCESS;
 }
@@ -149,13 +151,40 @@ ze_result_t zesGetMemoryProcAddrTable(ze_api_version_t version, zes_memory_ddita
     return ZE_RESULT_SUCCESS;
 }
 
+#define FILL(tables, api, name)                \
+    static __typeof__(*tables.name) api##name; \
+    tables.name = &api##name;                  \
+    api##Get##name##ProcAddrTable(ZE_API_VERSION_CURRENT, tables.name)
+
+/* A newer driver's handles point to these, and the loader then leaves the handles unwrapped. */
+static void fill_dispatch_tables(void) {
+    core_tables.version = sysman_tables.version = ZE_API_VERSION_CURRENT;
+    core_tables.isValidFlag = sysman_tables.isValidFlag = true;
+    FILL(core_tables, ze, Global);
+    FILL(core_tables, ze, Driver);
+    FILL(core_tables, ze, Device);
+    FILL(core_tables, ze, Context);
+    FILL(core_tables, ze, CommandList);
+    FILL(core_tables, ze, EventPool);
+    FILL(core_tables, ze, Event);
+    FILL(core_tables, ze, Mem);
+    FILL(core_tables, ze, Module);
+    FILL(core_tables, ze, ModuleBuildLog);
+    FILL(core_tables, ze, Kernel);
+    FILL(core_tables, ze, Graph);
+    FILL(core_tables, ze, ExecutableGraph);
+    FILL(sysman_tables, zes, Device);
+    FILL(sysman_tables, zes, Memory);
+}
+
 /* Older loaders refuse a driver that lacks any table of the first specification. */
 static ze_result_t empty_table(ze_api_version_t version, void *table) {
     return ZE_RESULT_SUCCESS;
 }
 
-#define EMPTY(prefix) \
-    __typeof__(empty_table) empty_##prefix __asm__(#prefix "ProcAddrTable") __attribute__((alias("empty_table")))
+#define EMPTY(prefix)                                                       \
+    __typeof__(empty_table) empty_##prefix __asm__(#prefix "ProcAddrTable") \
+        __attribute__((alias("empty_table")))
 
 EMPTY(zeGetCommandQueue);
 EMPTY(zeGetImage);

@@ -5,7 +5,8 @@
 enum { LIST_IN_ORDER = 1, LIST_COMPUTES = 2, LIST_SYNCHRONOUS = 4 };
 
 ze_result_t zeCommandListCreateImmediate(ze_context_handle_t context_handle, ze_device_handle_t device_handle,
-                                         const ze_command_queue_desc_t *queue, ze_command_list_handle_t *result) {
+                                         const ze_command_queue_desc_t *queue,
+                                         ze_command_list_handle_t *result) {
     ENTER;
     FIND(context, CONTEXT, context_handle);
     FIND_DEVICE(device, device_handle);
@@ -65,15 +66,16 @@ static void unclaim(Object **list) {
 }
 
 /* The claim comes before the lock, which would otherwise hide the overlap. */
-#define ENTER_APPEND(list, handle)                                                        \
+#define ENTER_APPEND(list, handle)                                                       \
     __attribute__((cleanup(unclaim), unused)) Object *claimed = claim(handle, __func__); \
-    ENTER;                                                                                \
+    ENTER;                                                                               \
     FIND(list, STREAM, handle)
 
 static int append_waits(Object *list, uint32_t count, ze_event_handle_t *handles) {
     for (uint32_t i = 0; i < count; i++) {
         FIND(event, EVENT, handles[i]);
-        RULE(event->context == list->context, BAD_VALUE, "the event and the list belong to different contexts");
+        RULE(event->context == list->context, BAD_VALUE,
+             "the event and the list belong to different contexts");
         TRY(queue_event_wait(list, event));
     }
     return OK;
@@ -117,7 +119,8 @@ ze_result_t zeCommandListAppendSignalEvent(ze_command_list_handle_t handle, ze_e
 /* ---- Events ---- */
 
 ze_result_t zeEventPoolCreate(ze_context_handle_t handle, const ze_event_pool_desc_t *description,
-                              uint32_t count, ze_device_handle_t *device_handles, ze_event_pool_handle_t *result) {
+                              uint32_t count, ze_device_handle_t *device_handles,
+                              ze_event_pool_handle_t *result) {
     ENTER;
     FIND(context, CONTEXT, handle);
     CHECK_STYPE(description, EVENT_POOL_DESC);
@@ -150,7 +153,8 @@ ze_result_t zeEventCreate(ze_event_pool_handle_t handle, const ze_event_desc_t *
     uint32_t index = description->index;
     RULE(index < pool->as_pool.size, BAD_VALUE, "index %u is past the end of the pool", index);
     RULE(!pool->as_pool.taken[index], BAD_VALUE, "index %u of the pool is taken", index);
-    Object *event = create_event(pool->context, pool->device, pool->flags & ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP);
+    Object *event =
+        create_event(pool->context, pool->device, pool->flags & ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP);
     adopt(pool, event);
     event->as_event.pool_index = index;
     pool->as_pool.taken[index] = true;
@@ -183,8 +187,8 @@ ze_result_t zeEventHostReset(ze_event_handle_t handle) {
 
 static ze_result_t wait_on_host(ze_event_handle_t handle, bool block) {
     FIND(event, EVENT, handle);
-    RULE(event->parent->flags & ZE_EVENT_POOL_FLAG_HOST_VISIBLE, ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT,
-         "the event's pool is not host-visible");
+    RULE(event->parent->flags & ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
+         ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT, "the event's pool is not host-visible");
     return RESULT(wait_for_event(event, block));
 }
 
@@ -216,15 +220,17 @@ static int check_size(const void *description, size_t size, uint64_t relaxed_lim
     uint64_t limit = largest_allocation;
     EACH_EXTENSION(extension, (const ze_base_desc_t *)description) {
         CHECK_STYPE(extension, RELAXED_ALLOCATION_LIMITS_EXP_DESC);
-        if (((ze_relaxed_allocation_limits_exp_desc_t *)extension)->flags & ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE)
+        if (((ze_relaxed_allocation_limits_exp_desc_t *)extension)->flags &
+            ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE)
             limit = relaxed_limit;
     }
     REQUIRE(size && size <= limit && size <= relaxed_limit, ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
     return OK;
 }
 
-ze_result_t zeMemAllocDevice(ze_context_handle_t context_handle, const ze_device_mem_alloc_desc_t *description,
-                             size_t size, size_t alignment, ze_device_handle_t device_handle, void **pointer) {
+ze_result_t zeMemAllocDevice(ze_context_handle_t context_handle,
+                             const ze_device_mem_alloc_desc_t *description, size_t size, size_t alignment,
+                             ze_device_handle_t device_handle, void **pointer) {
     ENTER;
     FIND(context, CONTEXT, context_handle);
     FIND_DEVICE(device, device_handle);
@@ -234,8 +240,8 @@ ze_result_t zeMemAllocDevice(ze_context_handle_t context_handle, const ze_device
     return RESULT(allocate(MEMORY, context, device, size, pointer));
 }
 
-ze_result_t zeMemAllocHost(ze_context_handle_t handle, const ze_host_mem_alloc_desc_t *description, size_t size,
-                           size_t alignment, void **pointer) {
+ze_result_t zeMemAllocHost(ze_context_handle_t handle, const ze_host_mem_alloc_desc_t *description,
+                           size_t size, size_t alignment, void **pointer) {
     ENTER;
     FIND(context, CONTEXT, handle);
     CHECK_STYPE(description, HOST_MEM_ALLOC_DESC);
@@ -262,9 +268,9 @@ static int check_reach(const Object *list, const void *pointer) {
     return OK;
 }
 
-ze_result_t zeCommandListAppendMemoryCopy(ze_command_list_handle_t handle, void *destination, const void *source,
-                                          size_t size, ze_event_handle_t signal, uint32_t wait_count,
-                                          ze_event_handle_t *waits) {
+ze_result_t zeCommandListAppendMemoryCopy(ze_command_list_handle_t handle, void *destination,
+                                          const void *source, size_t size, ze_event_handle_t signal,
+                                          uint32_t wait_count, ze_event_handle_t *waits) {
     ENTER_APPEND(list, handle);
     TRY(check_reach(list, destination));
     TRY(check_reach(list, source));
@@ -273,9 +279,10 @@ ze_result_t zeCommandListAppendMemoryCopy(ze_command_list_handle_t handle, void 
     return finish_append(list, signal);
 }
 
-ze_result_t zeCommandListAppendMemoryFill(ze_command_list_handle_t handle, void *destination, const void *pattern,
-                                          size_t pattern_size, size_t size, ze_event_handle_t signal,
-                                          uint32_t wait_count, ze_event_handle_t *waits) {
+ze_result_t zeCommandListAppendMemoryFill(ze_command_list_handle_t handle, void *destination,
+                                          const void *pattern, size_t pattern_size, size_t size,
+                                          ze_event_handle_t signal, uint32_t wait_count,
+                                          ze_event_handle_t *waits) {
     ENTER_APPEND(list, handle);
     TRY(check_reach(list, destination));
     TRY(before_work(list, wait_count, waits));
@@ -296,7 +303,8 @@ ze_result_t zeModuleCreate(ze_context_handle_t context_handle, ze_device_handle_
     const uint8_t *image = description->pInputModule;
     bool format_fits = (description->format == ZE_MODULE_FORMAT_NATIVE) == (image[0] == 0x7f);
     const char *text;
-    int status = load_module(context, device, image, format_fits ? description->inputSize : 0, (Object **)module, &text);
+    int status = load_module(context, device, image, format_fits ? description->inputSize : 0,
+                             (Object **)module, &text);
     if (log_handle) {
         Object *log = create(BUILD_LOG, context, device);
         log->as_log = text;
@@ -350,7 +358,8 @@ ze_result_t zeKernelGetProperties(ze_kernel_handle_t handle, ze_kernel_propertie
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t zeKernelSetArgumentValue(ze_kernel_handle_t handle, uint32_t index, size_t size, const void *value) {
+ze_result_t zeKernelSetArgumentValue(ze_kernel_handle_t handle, uint32_t index, size_t size,
+                                     const void *value) {
     ENTER;
     FIND(kernel, KERNEL, handle);
     Launch *launch = &kernel->as_kernel.launch;
@@ -452,7 +461,8 @@ ze_result_t zeExecutableGraphDestroyExt(ze_executable_graph_handle_t handle) {
 ze_result_t zeGraphDestroyExt(ze_graph_handle_t handle) {
     ENTER;
     FIND(graph, GRAPH, handle);
-    RULE(!graph->children, ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE, "its executable graphs must be destroyed first");
+    RULE(!graph->children, ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
+         "its executable graphs must be destroyed first");
     destroy(graph);
     return ZE_RESULT_SUCCESS;
 }

@@ -101,6 +101,7 @@ __attribute__((constructor)) static void on_load(void) {
 
 Device *add_device(const Gpu *gpu) {
     Device *device = &devices[device_count];
+    device->dispatch = vendor.dispatch;
     device->gpu = gpu;
     device->index = device_count++;
     device->tile = -1;

@@ -5,7 +5,13 @@
 #include "core.h"
 
 /* Larger blocks are mapped, so that their pages cost nothing until they are touched. */
-enum { LARGEST_HEAP_BLOCK = 4096, ALIGNMENT = 256, FRESH_BYTE = 0xcd, TRANSFER_NS = 10000, BYTES_PER_NS = 16 };
+enum {
+    LARGEST_HEAP_BLOCK = 4096,
+    ALIGNMENT = 256,
+    FRESH_BYTE = 0xcd,
+    TRANSFER_NS = 10000,
+    BYTES_PER_NS = 16
+};
 
 /* A freed block keeps its addresses, and its place here, until its slot is used again. */
 static void *blocks;

@@ -34,6 +34,7 @@ static Object *take_slot(void) {
 
 Object *create(Kind kind, Object *context, Device *device) {
     Object *object = memset(take_slot(), 0, sizeof(Object));
+    object->dispatch = vendor.dispatch;
     object->kind = kind;
     object->alive = true;
     object->counted = true;

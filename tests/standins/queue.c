@@ -7,8 +7,8 @@
 enum { MAX_HELD = 4096, MAX_POLLS = 1000, SUBMIT_NS = 1000 };
 
 uint64_t host_ns = 1000000;
-long held_work;
 
+static long held_work;
 static Work *oldest, *newest;
 static int idle_polls;
 static long held_on_blocking_streams;
@@ -146,7 +146,8 @@ int submit(Object *stream, const Work *work) {
 static void run_matching(const Device *device, bool frees_only) {
     for (Work *work = oldest, *newer; work; work = newer) {
         newer = work->newer;
-        if (frees_only ? work->frees && work->frees->device == device : !device || work->stream->device == device)
+        if (frees_only ? work->frees && work->frees->device == device
+                       : !device || work->stream->device == device)
             run_through(work);
     }
 }

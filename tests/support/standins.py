@@ -359,6 +359,8 @@ def setup(
     if platform == "xpu":
         folder = components.path(loader)
         env["GPURT_XPU_LIBRARY"] = env["STANDIN_XPU_LOADER"] = str(folder / "libze_loader.so.1")
+        # The loader needs this libstdc++, and NumPy would otherwise bring in the system's older one first.
+        env["LD_PRELOAD"] = f"{os.environ.get('LD_PRELOAD', '')} {folder / 'libstdc++.so.6'}".strip()
         env["STANDIN_XPU_HIDDEN"] = f",{','.join(hide)},"
         env["ZE_ENABLE_ALT_DRIVERS"] = f"{build('npu')},{path}" if npu else str(path)
         env["ZE_ENABLE_VALIDATION_LAYER"] = env["ZE_ENABLE_PARAMETER_VALIDATION"] = str(int(validation))
