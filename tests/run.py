@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])  # tests/ itself must not shadow anything
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support.components import CACHE, ROOT, locked
 
@@ -33,9 +33,9 @@ def prepare_environment() -> None:
         if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
             return
         print(f"== installing the test tools into {VENV}", flush=True)
-        if not (PYTHON.exists() and (VENV / "bin" / "pip").exists()):
-            if subprocess.run([sys.executable, "-m", "venv", "--clear", VENV]).returncode:
-                sys.exit("Python could not make a virtual environment. On Debian, install python3-venv.")
+        usable = PYTHON.exists() and (VENV / "bin" / "pip").exists()
+        if not usable and subprocess.run([sys.executable, "-m", "venv", "--clear", VENV]).returncode:
+            sys.exit("Python could not make a virtual environment. On Debian, install python3-venv.")
         if not python("-m", "pip", "install", "--quiet", "--editable", ".[test]"):
             sys.exit("pip could not install the test tools: see its message above.")
         stamp.write_text(wanted)

@@ -75,8 +75,15 @@ COMPONENTS = {
     "hip7-headers": _pypi("triton==3.9.0", _TRITON_HEADERS),
     "hip6-headers": _pypi("triton==3.2.0", _TRITON_HEADERS),
     "hip5-headers": _debian("trixie", "libamdhip64-dev libroctx-dev", "usr/include/*"),
+    "hip5.2-headers": _debian("bookworm", "libamdhip64-dev", "usr/include/*"),
     "libamdhip64": _conda("hip-runtime-amd==6.3.3", "lib/*.so*"),
     "libamdhip64-6.0": _conda("hip-runtime-amd==6.0.2", "lib/*.so*"),
+    # Debian's libraries have no run path: put the folder on LD_LIBRARY_PATH.
+    "libamdhip64-5.2": _debian(
+        "bookworm",
+        "libamdhip64-5 libhsa-runtime64-1 libhsakmt1 libdrm2 libdrm-amdgpu1 libelf1 libnuma1",
+        "usr/lib/x86_64-linux-gnu/*.so*",
+    ),
     "libroctx": _debian("trixie", "libroctx64-4", "usr/lib/*/libroctx64.so*"),
     "level-zero-headers": _debian("forky", "libze-dev", "usr/include/*"),
     "level-zero-headers-1.12": _debian("trixie", "libze-dev", "usr/include/*"),
@@ -88,6 +95,8 @@ COMPONENTS = {
         "forky", "libze-intel-gpu1 libigdgmm12 libc6 libstdc++6 libgcc-s1", "usr/lib/x86_64-linux-gnu/*.so*"
     ),
     "itt-headers": _conda("ittapi==3.23.0", "include/*"),
+    # ITT's internal header is in no package, but Intel's Python binding has its types as debug information.
+    "itt-client": _pypi("ittapi==1.2.2", "ittapi/native.*.so"),
 }
 
 _failures: dict[str, str] = {}

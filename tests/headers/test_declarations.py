@@ -1,0 +1,82 @@
+"""Everything that gpurt declares agrees with every vendor's header that has it, and some header has it."""
+
+import functools
+
+import pytest
+
+from gpurt._drivers import cuda_like
+from gpurt._drivers.level_zero import itt
+from tests.headers import musa_facts
+from tests.headers.catalogue import HEADERS
+from tests.headers.compiler import Declarations
+from tests.headers.declared import declared_in, driver_modules
+from tests.headers.elf import debug_entries, initial_bytes
+
+OURS = declared_in(*driver_modules())
+# MUSA has no header. Its prototypes are CUDA's, so its rows are compared with cuda.h under CUDA's names.
+MUSA_CALLS = [(name, shape) for name, shape in OURS.functions if name.startswith("mu")]
+
+
+@functools.cache
+def theirs(header):
+    return HEADERS[header].read(OURS)
+
+
+@pytest.mark.parametrize("header", HEADERS)
+def test_the_header_agrees(header):
+    assert theirs(header).names(), "this header checks nothing"
+    assert OURS.disagreements(theirs(header)) == []
+
+
+def test_every_declaration_is_in_some_header():
+    """A name that fails here is misspelt, needs a header in the catalogue, or is private and needs a `_`."""
+    checked = set().union(*(theirs(header).names() for header in HEADERS))
+    assert OURS.names() - checked - dict(MUSA_CALLS).keys() == set()
+
+
+@pytest.mark.parametrize("header", [name for name in HEADERS if name.startswith("hip-")])
+def test_hip_has_the_numbers_that_it_inherits_from_cuda(header):
+    inherited = Declarations(constants=[(_in_hip(n), v) for n, v in declared_in(cuda_like).constants])
+    found = HEADERS[header].read(inherited)
+    assert inherited.names()
+    assert found.names() == inherited.names()
+    assert inherited.disagreements(found) == []
+
+
+def _in_hip(name):
+    """CUDA_ERROR_NO_DEVICE is hipErrorNoDevice."""
+    return "hip" + name.partition("_")[2].title().replace("_", "")
+
+
+def test_musa_calls_have_cudas_prototypes():
+    as_cuda = Declarations(functions=[("cu" + name[2:], shape) for name, shape in MUSA_CALLS])
+    found = HEADERS["cuda-13.5"].read(as_cuda)
+    assert "cuInit" in found.names()
+    assert found.names() == as_cuda.names()
+    assert as_cuda.disagreements(found) == []
+
+
+def test_musa_has_the_numbers_that_it_inherits_from_cuda():
+    inherited = {
+        name.replace("CUDA_", "MUSA_").replace("CU_", "MU_"): value
+        for name, value in OURS.constants
+        if name.startswith(("CU_", "CUDA_"))
+    }
+    assert inherited
+    assert inherited == {name: musa_facts.CONSTANTS.get(name) for name in inherited}
+
+
+def test_itt_is_greeted_as_intels_own_client_greets_it():
+    library = HEADERS["itt-internals"].library
+    client = itt.itt_global.from_buffer_copy(initial_bytes(library, "__itt__ittapi_global"))
+    assert (tuple(client.magic), client.version_major, client.version_minor) == (
+        itt._MAGIC,
+        itt.ITT_MAJOR,
+        itt.ITT_MINOR,
+    )
+    groups = {
+        name: e.attributes["DW_AT_const_value"].value
+        for name, e in debug_entries(library, "DW_TAG_enumerator")
+    }
+    ours = {"control": itt._CONTROL_GROUP, "structure": itt._STRUCTURE_GROUP, "all": itt._ALL_GROUPS}
+    assert ours == {name: groups[f"__itt_group_{name}"] for name in ours}

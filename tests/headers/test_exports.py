@@ -1,0 +1,58 @@
+"""Every symbol that gpurt binds is exported by the vendor's real libraries.
+
+An older library's gaps are listed exactly. To add a name to such a list is to promise that the driver
+module checks for it before use.
+"""
+
+import pytest
+
+from tests.headers import musa_facts
+from tests.headers.declared import declared_in, driver_modules
+from tests.headers.elf import exports
+from tests.support import components
+
+SYMBOLS = {name for name, _ in declared_in(*driver_modules()).functions}
+
+_SINCE_LEVEL_ZERO_1_14 = "zeDeviceSynchronize zeDriverGetDefaultContext"
+
+# component: (its file, the prefix of its symbols, those that it lacks)
+LIBRARIES = {
+    "libcuda": ("libcuda.so.1", "cu", ""),
+    "libcuda-12": ("libcuda.so.1", "cu", ""),
+    "libcuda-stub": ("libcuda.so", "cu", ""),
+    "libnvtx": ("libnvtx3interop.so.1", "nvtx", ""),
+    "libnvtx-11": ("libnvToolsExt.so.1", "nvtx", ""),
+    "libamdhip64": ("libamdhip64.so.6", "hip", ""),
+    "libamdhip64-6.0": ("libamdhip64.so.6", "hip", ""),
+    "libamdhip64-5.2": ("libamdhip64.so.5", "hip", "hipGetDevicePropertiesR0600"),
+    "libroctx": ("libroctx64.so.4", "roctx", "roctxProfilerPause roctxProfilerResume"),
+    "level-zero-loader": ("libze_loader.so.1", "ze", ""),
+    "level-zero-loader-1.21": ("libze_loader.so.1", "ze", _SINCE_LEVEL_ZERO_1_14),
+    "level-zero-loader-1.9": (
+        "libze_loader.so.1",
+        "ze",
+        f"{_SINCE_LEVEL_ZERO_1_14} zeInitDrivers zesDriverGetDeviceByUuidExp",
+    ),
+}
+
+
+def bound(prefix):
+    return {symbol for symbol in SYMBOLS if symbol.startswith(prefix)}
+
+
+@pytest.mark.parametrize("component", LIBRARIES)
+def test_the_library_lacks_only_what_gpurt_can_do_without(component):
+    file, prefix, lacking = LIBRARIES[component]
+    assert bound(prefix)
+    assert bound(prefix) - exports(components.path(component) / file) == set(lacking.split())
+
+
+def test_musa_symbols_are_in_its_public_sources():
+    assert bound("mu") - musa_facts.EXPORTED_BY_1_5 - musa_facts.NAMED_BY_5_3 == set()
+    assert bound("mu") - musa_facts.EXPORTED_BY_1_5 == {"muDeviceGetUuid"}
+
+
+def test_no_symbol_is_left_without_a_library():
+    # An ITT collector is part of a profiler, and no package has one.
+    prefixes = {"mu", "__itt_", *(prefix for _, prefix, _ in LIBRARIES.values())}
+    assert set().union(*map(bound, prefixes)) == SYMBOLS
