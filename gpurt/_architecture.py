@@ -61,7 +61,7 @@ def _nvidia(arch: str, shared_kib: int, threads: int) -> Architecture:
 
 
 def _amd(arch: str, warp_size: int, shared_kib: int, threads: int | None) -> Architecture:
-    """The grid and register limits are left out: what HIP reports for them depends on its release."""
+    """The grid and register limits are left out: the sources disagree on what HIP reports for them."""
     return Architecture(
         platform="hip",
         arch=arch,
@@ -72,7 +72,7 @@ def _amd(arch: str, warp_size: int, shared_kib: int, threads: int | None) -> Arc
         max_block_dim=(1024, 1024, 1024),
         shared_memory_per_block=shared_kib * KIB,
         shared_memory_per_block_optin=shared_kib * KIB,
-        # From gfx10 on, HIP's multiprocessor is a pair of compute units, but this figure is for either.
+        # From gfx10 on, HIP's multiprocessor is a pair of compute units. It gives the memory of one.
         shared_memory_per_multiprocessor=shared_kib * KIB if warp_size == 64 else None,
     )
 
@@ -87,7 +87,10 @@ def _intel(arch: str, shared_kib: int | None, threads: int | None) -> Architectu
         arch=arch,
         warp_size=32,  # the widest sub-group
         max_threads_per_block=threads,
+        max_block_dim=(threads, threads, threads) if threads else None,
+        max_grid_dim=(2**32 - 1, 2**32 - 1, 2**32 - 1),
         shared_memory_per_block=shared_kib and shared_kib * KIB,
+        shared_memory_per_block_optin=shared_kib and shared_kib * KIB,
     )
 
 
@@ -108,14 +111,16 @@ _ROWS: tuple[tuple[Any, ...], ...] = (
     (_amd, "gfx1010 gfx1011 gfx1012 gfx1013", 32, 64, 2560),
     (_amd, "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036", 32, 64, 2048),
     (_amd, "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx1200 gfx1201", 32, 64, 2048),
+    (_amd, "gfx1170", 32, 64, None),
     (_amd, "gfx1250", 32, 320, None),
     (_moore_threads, "mp_21 mp_22", 128),
     (_moore_threads, "mp_31", 32),
     (_moore_threads, "mp_10", None),
-    (_intel, "tgl rkl adl dg1", 64, None),
-    (_intel, "dg2 mtl arl-h", 64, None),
+    (_intel, "tgl rkl adl dg1 dg2 mtl arl-h", 64, None),
     (_intel, "pvc bmg", 128, 1024),
-    (_intel, "lnl ptl wcl nvl cri", None, None),
+    (_intel, "lnl ptl wcl", 128, None),
+    (_intel, "nvl", None, None),  # its two kinds differ
+    (_intel, "cri", 384, None),
 )
 
 

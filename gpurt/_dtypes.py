@@ -1,4 +1,7 @@
-"""The floating-point types that each architecture has instructions for, as PyTorch spells them."""
+"""The floating-point types that each architecture has instructions for, as PyTorch spells them.
+
+A type that is only emulated or converted does not count. docs/simulation.md names the sources.
+"""
 
 _ALL = (
     "float64",
@@ -44,18 +47,20 @@ def _nvidia(number: int) -> list[str]:
 
 
 def _amd(arch: str) -> list[str]:
-    found = ["float64", "float16"]
+    found = ["float64"]
+    if not arch.startswith(("gfx6", "gfx7")):
+        found += ["float16"]
     if arch.startswith(("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")):
         found += ["bfloat16"]
-    if arch.startswith("gfx94"):
+    if arch.startswith("gfx94"):  # gfx950 lost the tf32 instructions, and its libraries emulate them
         found += ["tf32", "float8_e4m3fnuz", "float8_e5m2fnuz"]
-    if arch.startswith(("gfx95", "gfx12")):
+    if arch.startswith(("gfx95", "gfx117", "gfx12")):
         found += _FLOAT8
     return found
 
 
 def _moore_threads(number: int) -> list[str]:
-    found = ["float16"]
+    found = ["float16"] if number >= 21 else []
     if number >= 22:
         found += ["tf32", "bfloat16"]
     if number >= 31:
