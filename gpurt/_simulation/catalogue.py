@@ -21,6 +21,7 @@ class Entry(Record):
     memory_clock_rate_khz: int | None
     integrated: bool = False
     arch_features: tuple[str, ...] = ()
+    compute_capability: tuple[int, int] | None = None  # Intel's is the chip's, not the architecture's
 
 
 class Host(Record):
@@ -59,8 +60,10 @@ CATALOGUE = {
     "s80": Entry("MTT S80", "mp_21", None, 17088643072, None, 1800000, None),
     "s4000": Entry("MTT S4000", "mp_22", None, 51539607552, None, None, None),
     "s5000": Entry("MTT S5000", "mp_31", 64, 85899345920, None, None, None),
-    "b580": Entry("Intel(R) Arc(TM) B580 Graphics", "bmg", 20, 12168933376, 18874368, 2850000, None),
-    "max1550": Entry("Intel(R) Data Center GPU Max 1550", "pvc", 64, 68702699520, 201326592, None, 3200000),
+    "b580": Entry("Intel(R) Arc(TM) B580 Graphics", "bmg", 20, 12168933376, 18874368, 2850000, None,
+                  compute_capability=(20, 1)),
+    "max1550": Entry("Intel(R) Data Center GPU Max 1550", "pvc", 64, 68702699520, 201326592, None, 3200000,
+                     compute_capability=(12, 60)),
 }
 # fmt: on
 
@@ -68,7 +71,7 @@ CATALOGUE = {
 _HOSTS = {
     "cuda": Host("nvidia", (580, 65, 6), (13, 0)),  # the one branch that runs Pascal to Blackwell
     "sm_87": Host("nvgpu", None, (12, 6), "aarch64", "jetson"),
-    "hip": Host("amdgpu", None, (7, 2)),
+    "hip": Host("amdgpu", None, (7, 2, 26015)),
     "musa": Host("mtgpu", None, (5, 2, 0)),
     "xpu": Host("xe", None, (1, 14)),
     "pvc": Host("i915", None, (1, 14)),
@@ -81,7 +84,7 @@ def build_machine(name: str, count: int) -> Machine:
     limits = architecture(entry.arch)
     platform = PLATFORMS[limits.platform]
     host = _HOSTS.get(entry.arch) or _HOSTS[platform.name]
-    figures = limits.as_dict() | vars(entry)
+    figures = limits.as_dict() | {field: value for field, value in vars(entry).items() if value is not None}
     devices = tuple(
         Properties(
             **figures,

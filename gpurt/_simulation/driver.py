@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from gpurt._drivers.thread_device import ThreadDeviceDriver
 from gpurt._errors import DriverError, NotSupportedError
@@ -17,8 +18,10 @@ _BROKEN = {
     "error": "failed to start",
     "timeout": "hung while starting",
     "crashed": "crashed while starting",
-    "skipped": "was not asked when the report was saved: save one with `gpurt --json`",
+    "skipped": "was not asked when the report was saved (`gpurt --json` asks it)",
 }
+# How a real driver's error begins. The report keeps only its text.
+_FAILED_CALL = re.compile(r"(\w{1,80}) failed with ([\w ]{1,80}) \((-?[0-9]{1,10}|0x[0-9a-f]{1,8})\)")
 
 
 def masked(platform: Platform, report: PlatformReport) -> PlatformReport:
@@ -69,8 +72,13 @@ class SimulatedDriver(ThreadDeviceDriver):
 
     def _recorded_failure(self) -> DriverError:
         cause = f"the simulated machine's {self.platform.title} driver {_BROKEN[self._report.status]}"
-        detail = self._report.detail
-        return failure(self.platform.name, "start", "UNKNOWN", f"{cause}: {detail}" if detail else cause)
+        detail = self._report.detail or "the report does not say more"
+        recorded = _FAILED_CALL.search(detail)
+        if not recorded:
+            return failure(self.platform.name, "start", "UNKNOWN", f"{cause}: {detail}")
+        call, name, number = recorded.groups()
+        code = int(number, 16 if "x" in number else 10)
+        return DriverError(f"{cause}: {detail}", self.platform.name, call, code, name)
 
     def api_version(self) -> tuple[int, ...] | None:
         return self._report.api_version
