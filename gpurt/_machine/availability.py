@@ -28,7 +28,7 @@ class _Answers:
         self.runtime = runtime
         self.variables = variables
         self.lock = allocate_lock()  # held while a child is out, so that threads share it
-        self.guess: str | None = None
+        self.guesses: dict[bool, str] = {}  # by `verify`
         self.report: PlatformReport | None = None
         self.waited = 0.0
 
@@ -45,13 +45,12 @@ def status(platform: Platform, *, verify: bool = False, timeout: float = 30) -> 
             return "ok" if runtime.start() else "no-device"
         except Error:
             return "error"
-    if runtime.open() is None:
-        return "no-library"
     answers = _answers_now(runtime)
-    if answers.report is None and not os.environ.get("GPURT_SIMULATE"):
-        answers.guess = answers.guess or _guess(platform, runtime.driver.library_path())
-        if answers.guess == "no-device" or (answers.guess == "ok" and not verify):
-            return answers.guess
+    if answers.report is None:
+        if verify not in answers.guesses:
+            answers.guesses[verify] = _guess(runtime, verify=verify)
+        if answers.guesses[verify] != "unknown":
+            return answers.guesses[verify]
     word = _ask_once(platform, answers, timeout).status
     if word != "skipped" or os.environ.get("GPURT_SIMULATE"):
         return word
@@ -99,23 +98,35 @@ def _scan(platform: Platform) -> Scan:
     return Scan(platform.vendor)
 
 
-def _guess(platform: Platform, library: str | None) -> str:
-    """Here "no-device" is certain, "ok" a prediction, and "unknown" leaves it to the driver."""
+def _guess(runtime: Runtime, *, verify: bool) -> str:
+    """A "no-" word is certain, "ok" is a prediction, and "unknown" leaves it to the driver."""
+    platform = runtime.platform
+    if os.environ.get("GPURT_SIMULATE"):
+        return "unknown"
+    if not (verify and _is_on_disk(platform)) and runtime.open() is None:
+        return "no-library"
     from gpurt._machine.reasons import masks, version_mismatch
 
     scan = _scan(platform)
     verdict = masks(platform, scan)
     if verdict.hides_all:
         return "no-device"
-    usable = scan.usable(platform.vendor)
     missing_runtime = getattr(sys.modules[platform.driver_module], "missing_compute_runtime", None)
     in_doubt = (
-        all(card.doubt for card in usable)
+        verify
+        or all(card.doubt for card in scan.usable(platform.vendor))
         or verdict.doubtful
-        or version_mismatch(platform, scan, library)
+        or version_mismatch(platform, scan, runtime.driver.library_path())
         or (missing_runtime and missing_runtime())
     )
     return "unknown" if in_doubt else "ok"
+
+
+def _is_on_disk(platform: Platform) -> bool:
+    """Then only the child need load it, which spares the caller a library that crashes as it loads."""
+    from gpurt._machine.libraries import absence
+
+    return absence(platform) is None
 
 
 def _ask_once(platform: Platform, answers: _Answers, timeout: float) -> PlatformReport:

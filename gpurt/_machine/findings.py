@@ -10,6 +10,7 @@ from gpurt._machine.report import SEVERITIES, Finding
 from gpurt._machine.variables import setting_findings, variable_findings
 from gpurt._masks import verdict
 from gpurt._platforms import PLATFORMS
+from gpurt._text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,13 +53,14 @@ def diagnose(
         files = _some(f"{path} ({what})" for path, what in skipped.items())
         advice = "A GPU or a fact may be missing from this report: check those files."
         found.append(Finding("warning", "unreadable-file", f"the scan skipped {files}", advice))
+    found = [each._replace(cause=printable(each.cause), remedy=printable(each.remedy)) for each in found]
     return tuple(sorted(dict.fromkeys(found), key=lambda finding: SEVERITIES.index(finding.severity)))
 
 
 def mask_findings(platform: Platform, gpus: Sequence[Gpu], report: PlatformReport) -> list[Finding]:
     count = sum(gpu.usable and gpu.vendor == platform.vendor for gpu in gpus)
     masks = verdict(platform, os.environ, count or None)
-    if not masks.explanation or not (count or report.devices):
+    if not masks.explanation or not (count or report.devices) or report.status == "no-library":
         return []
     advice = "Unset or correct it, unless that is what you want."
     if not report.devices and (masks.hides_all or (masks.doubtful and report.status == "no-device")):
@@ -95,7 +97,8 @@ class _PlatformDoctor:
         status = self.report.status
         yield from self._of_cards()
         masked = mask_findings(self.platform, self.gpus, self.report)
-        yield from masked
+        for finding in masked:
+            yield finding._replace(severity="info") if self._severity(self.cards) == "info" else finding
         if mismatch := reasons.version_mismatch(self.platform, self.scan, self.report.library):
             yield Finding(
                 "info" if status == "ok" else "error", mismatch.code, mismatch.cause, mismatch.remedy

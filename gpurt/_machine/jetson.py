@@ -53,4 +53,5 @@ def add_board(root: Sysroot, board: Card, cards: list[Card]) -> None:
     board.obstacle = obstacle_at(root, "nvidia", node or _CONTROL_NODES[0])
     if root.exists("/dev/nvmap"):  # its mode is 0440 on recent releases
         board.obstacle = board.obstacle or obstacle_at(root, "nvidia", "/dev/nvmap", os.R_OK)
-    cards.insert(0, board)
+    # Its display runs under the nvidia module, and must not count as a second GPU.
+    cards[:] = [board, *(card for card in cards if card.device_id is not None)]

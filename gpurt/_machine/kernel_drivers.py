@@ -171,8 +171,12 @@ def _inspect_amd(root: Sysroot, cards: list[Card]) -> None:
     for node in topology.nodes:
         # Some kernels put a partition's number where the PCI function belongs.
         card = by_address.get(node.address) or by_address.get(f"{(node.address or '')[:-1]}0")
-        if card is None and node.address is None and by_address:
-            continue  # a damaged entry, of one of the cards on the bus
+        if card is None and node.address is None and by_address:  # a damaged entry
+            unmatched = [card for card in cards if card not in render_nodes]
+            alike = [card for card in unmatched if card.device_id == node.device_id]
+            if not alike and len(cards) > 1:
+                continue
+            card = (alike or cards)[0]
         if card is None:
             card = Card("amd", node.address, node.device_id)
             cards.append(card)

@@ -70,8 +70,10 @@ def _read_node(root: Sysroot, path: str) -> Node | None:
     content = root.read(path, required=True)
     if content is None:
         return None
-    # A last line with no end was cut off, perhaps in the middle of its number.
+    # A last line with no end may have lost digits. Only a target version would show that.
     *lines, rest = content.decode(errors="replace").split("\n")
+    if rest.startswith("gfx_target_version "):
+        lines.append(rest)
     fields = {}
     for line in lines:
         key, _, value = line.partition(" ")
@@ -83,7 +85,7 @@ def _read_node(root: Sysroot, path: str) -> Node | None:
                 fields[key] = number
     if rest or "simd_count" not in fields:
         root.garbled(path)
-    if not fields.get("simd_count"):
+    if not (fields.get("simd_count") or fields.get("gfx_target_version")):
         return None
     arch = gfx_name(fields.get("gfx_target_version", 0))
     integrated: bool | None = None

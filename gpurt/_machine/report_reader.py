@@ -86,6 +86,14 @@ def _text(value: object, where: str) -> str:
     return printable(value)
 
 
+def _keyword(value: object, where: str) -> str:
+    """A later release may add words, but "Linux" must not pass for some other system."""
+    word = _text(value, where)
+    if not (word.isascii() and word.isidentifier() and word.islower()):
+        raise _wrong(where, "one word in lower case", value)
+    return word
+
+
 def _number(value: object, where: str) -> int:
     if isinstance(value, float) and value.is_integer() and value < 2**53:  # some tools write 1 as 1.0
         value = int(value)
@@ -164,6 +172,16 @@ _DEVICE = _record(
 _PLATFORM = _record(
     PlatformReport, _text, status=_one_of(STATUSES), api_version=_VERSION, devices=_list_of(_DEVICE)
 )
-_GPU = _record(Gpu, _text, integrated=_flag, usable=_flag, kernel_driver_version=_VERSION, numa_node=_number)
+_GPU = _record(
+    Gpu,
+    _text,
+    vendor=_keyword,
+    integrated=_flag,
+    usable=_flag,
+    kernel_driver_version=_VERSION,
+    numa_node=_number,
+)
 _FINDING = _record(Finding, _text, severity=_one_of(SEVERITIES))
-_MACHINE = _record(Machine, _text, gpus=_list_of(_GPU), platforms=_platforms, findings=_list_of(_FINDING))
+_MACHINE = _record(
+    Machine, _keyword, simulated=_text, gpus=_list_of(_GPU), platforms=_platforms, findings=_list_of(_FINDING)
+)

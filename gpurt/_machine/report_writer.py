@@ -15,7 +15,7 @@ from gpurt._text import printable
 _STOCK_NAMES = {
     *("root", "user", "admin", "nobody", "localhost", "ubuntu", "debian", "fedora", "linux", "docker"),
     *("python", "gpu", "gpurt", "nvidia", "cuda", "amd", "rocm", "hip", "intel", "xpu", "musa", "mthreads"),
-    *("jetson", "render", "video", "dev"),
+    *("jetson", "render", "video", "dev", "host"),
 }
 _UUID = re.compile(
     r"(?i)(?<=\b(?:GPU|MIG)-)(?:GPU-)?[0-9a-f][0-9a-f-]*\b|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"

@@ -41,7 +41,8 @@ class Tree:
     def link(self, name: str, target: str) -> None:
         path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.symlink_to(os.path.relpath(self.path / target, path.parent))
+        target_path = self.path / target  # sysfs always spells out the last part
+        path.symlink_to(Path(os.path.relpath(target_path.parent, path.parent), target_path.name))
 
     def node(self, name: str, mode: int = 0o666) -> None:
         self.write(f"dev/{name}").chmod(mode)
