@@ -1,0 +1,213 @@
+"""HIP's names that the rules in `_names` lead to, from both of CUDA's APIs or from one.
+
+Written by `python -m tests.toolchain.headers`. Each group is a stem and its endings; "." is the stem alone.
+"""
+
+BOTH = """
+hip ArrayCubemap ArrayLayered ArraySurfaceLoadStore ArrayTextureGather Array_t ChildGraphNodeParams
+ComputeMode ComputeModeDefault ComputeModeExclusiveProcess ComputeModeProhibited CpuDeviceId
+DestroyExternalMemory DestroyExternalSemaphore DevP2PAttrAccessSupported DevP2PAttrNativeAtomicSupported
+DevP2PAttrPerformanceRank DriverGetVersion Error_t Event_t FlushGPUDirectRDMAWritesOptionHost
+FlushGPUDirectRDMAWritesOptionMemOps FlushGPUDirectRDMAWritesOptions Free FreeAsync Function_t
+GPUDirectRDMAWritesOrderingAllDevices GPUDirectRDMAWritesOrderingNone GPUDirectRDMAWritesOrderingOwner
+GetDeviceCount Graph_t ImportExternalMemory ImportExternalSemaphore InvalidDeviceId Kernel_t Library_t
+LimitMallocHeapSize LimitPrintfFifoSize LimitStackSize Limit_t Malloc MallocAsync MallocFromPoolAsync
+MallocManaged Memcpy3DBatchOp Memcpy3DOperand Memcpy3DOperandType Memcpy3DPeer MemoryAdvise MemoryType
+MemoryTypeDevice MemoryTypeHost MipmappedArray_t OccupancyDefault OccupancyDisableCachingOverride Offset3D
+ProfilerStart ProfilerStop SharedMemBankSizeDefault SharedMemBankSizeEightByte SharedMemBankSizeFourByte
+SharedMemConfig SignalExternalSemaphoresAsync Stream_t Success SurfaceObject_t SyncPolicyAuto
+SyncPolicyBlockingSync SyncPolicySpin SyncPolicyYield SynchronizationPolicy TextureObject_t
+ThreadExchangeStreamCaptureMode UUID WaitExternalSemaphoresAsync | hipAccess PolicyWindow Property
+PropertyNormal PropertyPersisting PropertyStreaming | hipDevice Attribute_t CanAccessPeer GraphMemTrim
+LmemResizeToMax MapHost P2PAttr SetGraphMemAttribute SetLimit SetMemPool Synchronize | hipDeviceAttribute
+AsyncEngineCount CanMapHostMemory CanUseHostPointerForRegisteredMem ClockRate ComputeCapabilityMajor
+ComputeCapabilityMinor ComputeMode ComputePreemptionSupported ConcurrentKernels ConcurrentManagedAccess
+CooperativeLaunch CooperativeMultiDeviceLaunch DirectManagedMemAccessFromHost EccEnabled
+GlobalL1CacheSupported HostNativeAtomicSupported HostRegisterSupported Integrated IsMultiGpuBoard
+KernelExecTimeout L2CacheSize LocalL1CacheSupported ManagedMemory MemoryBusWidth MemoryClockRate
+MemoryPoolsSupported MultiGpuBoardGroupID MultiprocessorCount PageableMemoryAccess
+PageableMemoryAccessUsesHostPageTables PciBusId PciDeviceId PciDomainID SharedMemPerBlockOptin
+SingleToDoublePrecisionPerfRatio StreamPrioritiesSupported SurfaceAlignment TccDriver TextureAlignment
+TexturePitchAlignment TotalConstantMemory UnifiedAddressing WarpSize | hipDeviceAttributeMax BlockDimX
+BlockDimY BlockDimZ GridDimX GridDimY GridDimZ Pitch RegistersPerBlock RegistersPerMultiprocessor
+SharedMemoryPerBlock SharedMemoryPerMultiprocessor Texture1DWidth Texture2DHeight Texture2DWidth
+Texture3DDepth Texture3DHeight Texture3DWidth ThreadsPerBlock ThreadsPerMultiProcessor | hipDeviceGet
+Attribute ByPCIBusId DefaultMemPool GraphMemAttribute Limit MemPool P2PAttribute PCIBusId StreamPriorityRange
+| hipDeviceSchedule Auto BlockingSync Mask Spin Yield | hipError AlreadyAcquired AlreadyMapped ArrayIsMapped
+Assert CapturedEvent ContextAlreadyInUse ContextIsDestroyed CooperativeLaunchTooLarge Deinitialized
+ECCNotCorrectable FileNotFound GraphExecUpdateFailure HostMemoryAlreadyRegistered HostMemoryNotRegistered
+IllegalAddress IllegalState LaunchFailure LaunchOutOfResources LaunchTimeOut NoBinaryForGpu NoDevice
+OperatingSystem PeerAccessAlreadyEnabled PeerAccessNotEnabled PeerAccessUnsupported ProfilerAlreadyStarted
+ProfilerAlreadyStopped ProfilerDisabled ProfilerNotInitialized SetOnActiveProcess SharedObjectInitFailed
+SharedObjectSymbolNotFound Unknown UnmapFailed UnsupportedLimit | hipErrorInvalid Context Device
+GraphicsContext Image KernelFile Source Value | hipErrorNot Found Mapped MappedAsArray MappedAsPointer Ready
+Supported | hipErrorStreamCapture Implicit Invalidated Isolation Merge Unjoined Unmatched Unsupported
+WrongThread | hipEvent BlockingSync CreateWithFlags Default Destroy DisableTiming ElapsedTime Interprocess
+Query Synchronize WaitDefault WaitExternal WaitNodeParams | hipEventRecord . Default External NodeParams
+WithFlags | hipExternal Memory_t Semaphore_t | hipExternalMemory BufferDesc Dedicated GetMappedBuffer
+GetMappedMipmappedArray MipmappedArrayDesc | hipExternalMemoryHandle Desc | hipExternalMemoryHandleType .
+D3D11Resource D3D11ResourceKmt D3D12Heap D3D12Resource NvSciBuf OpaqueFd OpaqueWin32 OpaqueWin32Kmt |
+hipExternalSemaphore SignalNodeParams SignalParams WaitNodeParams WaitParams | hipExternalSemaphoreHandle Desc
+| hipExternalSemaphoreHandleType . D3D11Fence D3D12Fence NvSciSync OpaqueFd OpaqueWin32 OpaqueWin32Kmt
+TimelineSemaphoreFd TimelineSemaphoreWin32 | hipFunc CachePreferEqual CachePreferL1 CachePreferNone
+CachePreferShared Cache_t | hipGraph ChildGraphNodeGetGraph Clone Create DependencyType DependencyTypeDefault
+DependencyTypeProgrammatic Destroy DestroyNode EdgeData EventRecordNodeGetEvent EventRecordNodeSetEvent
+EventWaitNodeGetEvent EventWaitNodeSetEvent Exec_t ExternalSemaphoresSignalNodeGetParams
+ExternalSemaphoresSignalNodeSetParams ExternalSemaphoresWaitNodeGetParams ExternalSemaphoresWaitNodeSetParams
+GetEdges GetNodes GetRootNodes HostNodeGetParams HostNodeSetParams Launch MemsetNodeGetParams
+MemsetNodeSetParams Node_t ReleaseUserObject RemoveDependencies RetainUserObject Upload UserObjectMove |
+hipGraphAdd ChildGraphNode Dependencies EmptyNode EventRecordNode EventWaitNode ExternalSemaphoresSignalNode
+ExternalSemaphoresWaitNode HostNode KernelNode MemAllocNode Node | hipGraphDebugDot Print |
+hipGraphDebugDotFlags . EventNodeParams ExtSemasSignalNodeParams ExtSemasWaitNodeParams Handles HostNodeParams
+KernelNodeAttributes KernelNodeParams MemcpyNodeParams MemsetNodeParams Verbose | hipGraphExec
+ChildGraphNodeSetParams Destroy EventRecordNodeSetEvent EventWaitNodeSetEvent
+ExternalSemaphoresSignalNodeSetParams ExternalSemaphoresWaitNodeSetParams GetFlags HostNodeSetParams
+KernelNodeSetParams NodeSetParams | hipGraphExecUpdate . Result Success | hipGraphExecUpdateError .
+FunctionChanged NodeTypeChanged NotSupported ParametersChanged TopologyChanged UnsupportedFunctionChange |
+hipGraphInstantiate . Error FlagAutoFreeOnLaunch FlagDeviceLaunch FlagUpload FlagUseNodePriority Flags
+InvalidStructure NodeOperationNotSupported Params Result Success WithFlags WithParams | hipGraphKernelNode
+CopyAttributes GetAttribute GetParams PortDefault PortProgrammatic SetAttribute SetParams | hipGraphMem
+AllocNodeGetParams AttrReservedMemCurrent AttrReservedMemHigh AttrUsedMemCurrent AttrUsedMemHigh
+FreeNodeGetParams | hipGraphNode FindInClone GetDependencies GetDependentNodes GetEnabled GetType Params
+SetEnabled SetParams | hipGraphNodeType . Empty EventRecord ExtSemaphoreSignal ExtSemaphoreWait Graph Host
+Kernel MemAlloc MemFree Memcpy Memset WaitEvent | hipGraphics MapResources ResourceGetMappedPointer Resource_t
+SubResourceGetMappedArray UnmapResources UnregisterResource | hipGraphicsRegisterFlags . None ReadOnly
+TextureGather WriteDiscard | hipHost Fn_t Free GetDevicePointer GetFlags Malloc MallocMapped MallocPortable
+MallocWriteCombined NodeParams Unregister | hipHostRegister . IoMemory Mapped Portable ReadOnly | hipIpc
+CloseMemHandle EventHandle_st EventHandle_t GetEventHandle GetMemHandle MemHandle_st MemHandle_t
+MemLazyEnablePeerAccess OpenEventHandle OpenMemHandle | hipJit CacheMode CacheOptionCA CacheOptionCG
+CacheOptionNone Option | hipKernelNode AttrID AttrValue AttributeAccessPolicyWindow AttributeCooperative
+AttributePriority Params | hipLaunch Attribute_st Config_st Config_t HostFunc MemSyncDomain
+MemSyncDomainDefault MemSyncDomainMap MemSyncDomainRemote | hipLaunchAttribute . AccessPolicyWindow
+Cooperative ID MemSyncDomain MemSyncDomainMap Priority SynchronizationPolicy Value | hipLibrary
+BinaryIsPreserved GetKernel GetKernelCount HostUniversalFunctionAndDataTable LoadData LoadFromFile Option
+Unload | hipMem Advise_v2 AllocNodeParams AttachGlobal AttachHost AttachSingle FreeNodeParams GetInfo
+HandleTypeNone HandleTypePosixFileDescriptor HandleTypeWin32 HandleTypeWin32Kmt Pool_t PrefetchAsync
+PrefetchAsync_v2 | hipMemAccess Desc Flags FlagsProtNone FlagsProtRead FlagsProtReadWrite | hipMemAdvise .
+SetAccessedBy SetPreferredLocation SetReadMostly UnsetAccessedBy UnsetPreferredLocation UnsetReadMostly |
+hipMemAllocation HandleType Type TypeInvalid TypeMax TypePinned | hipMemLocation . | hipMemLocationType .
+Device Host HostNuma HostNumaCurrent Invalid None | hipMemPool Create Destroy ExportPointer
+ExportToShareableHandle GetAccess GetAttribute ImportFromShareableHandle ImportPointer Props PtrExportData
+ReuseAllowInternalDependencies ReuseAllowOpportunistic ReuseFollowEventDependencies SetAccess SetAttribute
+TrimTo | hipMemPoolAttr . ReleaseThreshold ReservedMemCurrent ReservedMemHigh UsedMemCurrent UsedMemHigh |
+hipMemRange GetAttribute GetAttributes | hipMemRangeAttribute . AccessedBy LastPrefetchLocation
+PreferredLocation ReadMostly | hipMemcpy Attributes FlagDefault FlagPreferOverlapWithCompute Flags NodeParams
+OperandTypeArray OperandTypeMax OperandTypePointer | hipMemcpySrcAccessOrder . Any DuringApiCall Invalid Max
+Stream | hipStream AddCallback AddCaptureDependencies AttachMemAsync AttrID AttrValue BeginCapture
+BeginCaptureToGraph Callback_t CreateWithFlags CreateWithPriority Default Destroy EndCapture IsCapturing
+Legacy NonBlocking PerThread Query SetAttribute SetCaptureDependencies Synchronize UpdateCaptureDependencies
+UpdateCaptureDependenciesFlags WaitEvent | hipStreamAttribute AccessPolicyWindow MemSyncDomain
+MemSyncDomainMap Priority SynchronizationPolicy | hipStreamCapture Mode ModeGlobal ModeRelaxed ModeThreadLocal
+Status StatusActive StatusInvalidated StatusNone | hipStreamGet Attribute CaptureInfo CaptureInfo_v2 Device
+Flags Id Priority | hipUser Object_t | hipUserObject Create Flags NoDestructorSync Release Retain RetainFlags
+"""
+
+RUNTIME = """
+hip AddressModeBorder AddressModeClamp AddressModeMirror AddressModeWrap Array ArrayDefault ArrayGetInfo
+Array_const_t BoundaryModeClamp BoundaryModeTrap BoundaryModeZero ChooseDevice ComputeModeExclusive
+CooperativeLaunchMultiDeviceNoPostSync CooperativeLaunchMultiDeviceNoPreSync DataType DestroySurfaceObject
+DestroyTextureObject DriverEntryPointQueryResult DriverEntryPointSuccess DriverEntryPointSymbolNotFound
+DriverEntryPointVersionNotSufficent EnableDefault EnableLegacyStream EnablePerThreadDefaultStream EventCreate
+Extent ExternalSemaphoreHandleTypeKeyedMutex ExternalSemaphoreHandleTypeKeyedMutexKmt FilterModeLinear
+FilterModePoint FreeArray FreeMipmappedArray GPUDirectRDMAWritesOrdering GraphicsRegisterFlagsSurfaceLoadStore
+GraphicsResource HostMallocDefault HostRegisterDefault Malloc3D Malloc3DArray MallocArray MallocMipmappedArray
+MallocPitch MemoryTypeManaged MemoryTypeUnregistered Memset Memset2D Memset2DAsync Memset3D Memset3DAsync
+MemsetAsync MemsetParams MipmappedArray MipmappedArray_const_t PeekAtLastError PitchedPtr PointerAttribute_t
+PointerGetAttributes Pos ReadModeElementType ReadModeNormalizedFloat RuntimeGetVersion SetDevice
+SetDeviceFlags SetValidDevices StreamCreate SurfaceBoundaryMode | hipChannelFormat Desc | hipChannelFormatKind
+. Float None Signed Unsigned | hipCreate SurfaceObject TextureObject | hipCreateChannelDesc . Half Half1 Half2
+Half4 | hipDevice AttributeMemoryPoolSupportedHandleTypes DisablePeerAccess EnablePeerAccess GetCacheConfig
+GetSharedMemConfig GetTexture1DLinearMaxWidth Prop_t Reset SetCacheConfig SetSharedMemConfig | hipError
+InitializationError InsufficientDriver MapBufferObjectFailed MemoryAllocation MissingConfiguration
+PriorLaunchFailure | hipErrorInvalid ChannelDescriptor Configuration DeviceFunction DevicePointer
+MemcpyDirection PitchValue ResourceHandle Symbol Texture | hipFunc Attribute AttributeMax
+AttributeMaxDynamicSharedMemorySize AttributePreferredSharedMemoryCarveout Attributes GetAttributes
+SetAttribute SetCacheConfig SetSharedMemConfig | hipGet ChannelDesc Device DeviceFlags DeviceProperties
+ErrorName ErrorString FuncBySymbol LastError MipmappedArrayLevel SymbolAddress SymbolSize
+TextureObjectResourceDesc TextureObjectResourceViewDesc TextureObjectTextureDesc | hipGraph
+InstantiateMultipleDevicesNotSupported KernelNodePortLaunchCompletion MemAttributeType NodeTypeCount |
+hipGraphAdd MemFreeNode MemcpyNode MemcpyNode1D MemcpyNodeFromSymbol MemcpyNodeToSymbol MemsetNode |
+hipGraphExec MemcpyNodeSetParams MemcpyNodeSetParams1D MemcpyNodeSetParamsFromSymbol
+MemcpyNodeSetParamsToSymbol MemsetNodeSetParams | hipGraphMemcpyNode GetParams SetParams SetParams1D
+SetParamsFromSymbol SetParamsToSymbol | hipLaunch CooperativeKernel CooperativeKernelMultiDevice Kernel
+KernelEx KernelExC Params | hipMemcpy . Async BatchAsync Default DeviceToDevice DeviceToHost FromArray
+FromSymbol FromSymbolAsync HostToDevice HostToHost Kind Peer PeerAsync ToArray ToSymbol ToSymbolAsync |
+hipMemcpy2D . ArrayToArray Async FromArray FromArrayAsync ToArray ToArrayAsync | hipMemcpy3D . Async
+BatchAsync Parms PeerAsync PeerParms | hipOccupancyMax ActiveBlocksPerMultiprocessor
+ActiveBlocksPerMultiprocessorWithFlags PotentialBlockSize PotentialBlockSizeVariableSMem
+PotentialBlockSizeVariableSMemWithFlags PotentialBlockSizeWithFlags | hipResViewFormat Float1 Float2 Float4
+Half1 Half2 Half4 None | hipResViewFormatSigned BlockCompressed4 BlockCompressed5 BlockCompressed6H Char1
+Char2 Char4 Int1 Int2 Int4 Short1 Short2 Short4 | hipResViewFormatUnsigned BlockCompressed1 BlockCompressed2
+BlockCompressed3 BlockCompressed4 BlockCompressed5 BlockCompressed6H BlockCompressed7 Char1 Char2 Char4 Int1
+Int2 Int4 Short1 Short2 Short4 | hipResource Desc ViewDesc ViewFormat | hipResourceType . Array Linear
+MipmappedArray Pitch2D | hipTexture AddressMode Desc FilterMode ReadMode Type1D Type1DLayered Type2D
+Type2DLayered Type3D TypeCubemap TypeCubemapLayered | make_ hipExtent hipPitchedPtr hipPos
+"""
+
+DRIVER = """
+HI Paddress_mode Paddress_mode_enum Pfilter_mode Pfilter_mode_enum PresourceViewFormat
+PresourceViewFormat_enum Presourcetype Presourcetype_enum | HIP_ 2_OVER_PI 2_OVER_PI_F 3PIO4 3PIO4_F
+ARRAY3D_DESCRIPTOR ARRAY_DESCRIPTOR DBL2INT_CVT GET_PROC_ADDRESS_SUCCESS GET_PROC_ADDRESS_SYMBOL_NOT_FOUND
+GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT INF INF_F IPC_HANDLE_SIZE L2E L2E_F L2E_HI L2E_LO L2T L2T_F
+LAUNCH_PARAM_BUFFER_POINTER LAUNCH_PARAM_BUFFER_SIZE LAUNCH_PARAM_END LG2 LGE LGE_F LGE_HI LGE_LO LN2 LNPI
+LNPI_F LNT LNT_F LNT_HI LNT_LO MAX_NORMAL_F MEMCPY3D MIN_DENORM MIN_DENORM_F NAN NAN_F NEG_ZERO NEG_ZERO_F
+NORM_HUGE_F ONE ONE_F PI PIO2 PIO2_F PIO2_HI PIO2_LO PIO4 PIO4_F PIO4_HI PIO4_LO PI_F PI_HI PI_LO
+REMQUO_BITS_F REMQUO_MASK_F TEXTURE_DESC TEXTURE_DESC_st THIRD THIRD_F TRIG_PLOSS TRIG_PLOSS_F
+TRSA_OVERRIDE_FORMAT TRSF_NORMALIZED_COORDINATES TRSF_READ_AS_INTEGER TRSF_SRGB TWOTHIRD ZERO ZERO_F |
+HIP_AD_FORMAT_ FLOAT HALF SIGNED_INT16 SIGNED_INT32 SIGNED_INT8 UNSIGNED_INT16 UNSIGNED_INT32 UNSIGNED_INT8 |
+HIP_C_ 16BF 16F 16I 16U 32F 32I 32U 4I 4U 64F 64I 64U 8I 8U | HIP_FUNC_ATTRIBUTE_ BINARY_VERSION CACHE_MODE_CA
+CONST_SIZE_BYTES LOCAL_SIZE_BYTES MAX MAX_DYNAMIC_SHARED_SIZE_BYTES MAX_THREADS_PER_BLOCK NUM_REGS
+PREFERRED_SHARED_MEMORY_CARVEOUT PTX_VERSION SHARED_SIZE_BYTES | HIP_LG2_ F HI LO X_1024 X_1075 | HIP_LN2_ F
+HI LO X_1024 X_1025 X_1075 | HIP_POINTER_ATTRIBUTE_ ACCESS_FLAGS ALLOWED_HANDLE_TYPES BUFFER_ID CONTEXT
+DEVICE_ORDINAL DEVICE_POINTER HOST_POINTER IS_GPU_DIRECT_RDMA_CAPABLE IS_MANAGED MAPPED MEMORY_TYPE
+MEMPOOL_HANDLE P2P_TOKENS RANGE_SIZE RANGE_START_ADDR SYNC_MEMOPS | HIP_RESOURCE_ DESC DESC_st TYPE_ARRAY
+TYPE_LINEAR TYPE_MIPMAPPED_ARRAY TYPE_PITCH2D VIEW_DESC VIEW_DESC_st | HIP_RES_VIEW_FORMAT_ NONE SIGNED_BC4
+SIGNED_BC5 SIGNED_BC6H | HIP_RES_VIEW_FORMAT_FLOAT_ 1X16 1X32 2X16 2X32 4X16 4X32 | HIP_RES_VIEW_FORMAT_SINT_
+1X16 1X32 1X8 2X16 2X32 2X8 4X16 4X32 4X8 | HIP_RES_VIEW_FORMAT_UINT_ 1X16 1X32 1X8 2X16 2X32 2X8 4X16 4X32
+4X8 | HIP_RES_VIEW_FORMAT_UNSIGNED_ BC1 BC2 BC3 BC4 BC5 BC6H BC7 | HIP_R_ 16BF 16F 16I 16U 32F 32I 32U 4F_E2M1
+4I 4U 64F 64I 64U 6F_E2M3 6F_E3M2 8F_E4M3 8F_E5M2 8F_UE8M0 8I 8U | HIP_SQRT_ 2OPI 2PI 2PI_HI 2PI_LO
+2_OVER_PI_F HALF PIO2 PIO2_HI PIO2_LO TWO TWO_F | HIP_SQRT_HALF_ F HI HI_F LO LO_F | HIP_TR_
+ADDRESS_MODE_BORDER ADDRESS_MODE_CLAMP ADDRESS_MODE_MIRROR ADDRESS_MODE_WRAP FILTER_MODE_LINEAR
+FILTER_MODE_POINT | HIP_TWO_TO_ 126_F 23 23_F 24_F 31_F 32_F 52 53 54 M1022 M126_F M54 | hip Array3DCreate
+Array3DGetDescriptor Array_Format BatchMemOpNodeParams Cabs Cabsf Cadd Caddf Cdiv Cdivf Cfma Cfmaf Cimag
+Cimagf Cmul Cmulf Complex ComplexDoubleToFloat ComplexFloatToDouble Conj Conjf Creal Crealf Csub Csubf Ctx_t
+Device_t Deviceptr_t DoubleComplex DriverProcAddressQueryResult FloatComplex FuncGetAttribute
+FunctionLaunchParams Function_attribute GetProcAddress Init LaunchAttributeMax MemoryTypeArray
+MemoryTypeUnified MipmappedArrayCreate MipmappedArrayDestroy MipmappedArrayGetLevel Module_t
+PointerGetAttribute PointerSetAttribute Pointer_attribute | hipArray Create Destroy GetDescriptor MapInfo
+SparseSubresourceType SparseSubresourceTypeMiptail SparseSubresourceTypeSparseLevel | hipCtx Create Destroy
+DisablePeerAccess EnablePeerAccess PopCurrent PushCurrent SetCacheConfig SetCurrent SetSharedMemConfig |
+hipCtxGet ApiVersion CacheConfig Current Device Flags SharedMemConfig | hipDevice
+AttributeMaxBlocksPerMultiProcessor AttributeVirtualMemoryManagementSupported ComputeCapability Get GetName
+GetUuid TotalMem | hipDevicePrimaryCtx GetState Release Reset Retain SetFlags | hipDrv GetErrorName
+GetErrorString LaunchKernelEx Memcpy2DUnaligned Memcpy3D Memcpy3DAsync PointerGetAttributes | hipDrvGraph
+AddMemFreeNode AddMemcpyNode AddMemsetNode ExecMemcpyNodeSetParams ExecMemsetNodeSetParams MemcpyNodeGetParams
+MemcpyNodeSetParams | hipError ContextAlreadyCurrent InvalidHandle MapFailed NotInitialized OutOfMemory |
+hipExternal MemoryBufferDesc_st MemoryHandleDesc_st MemoryHandleType_enum MemoryMipmappedArrayDesc_st
+SemaphoreHandleDesc_st SemaphoreHandleType_enum SemaphoreSignalParams_st SemaphoreWaitParams_st | hipGraph
+AddBatchMemOpNode BatchMemOpNodeGetParams BatchMemOpNodeSetParams ExecBatchMemOpNodeSetParams
+NodeTypeBatchMemOp | hipJit Fallback NumInputTypes | hipJitInput Cubin FatBinary Library Nvvm Object Ptx Type
+| hipJitOption CacheMode ErrorLogBuffer ErrorLogBufferSizeBytes FallbackStrategy FastCompile Fma Ftz
+GenerateDebugInfo GenerateLineInfo GlobalSymbolAddresses GlobalSymbolCount GlobalSymbolNames InfoLogBuffer
+InfoLogBufferSizeBytes LogVerbose Lto MaxRegisters MaxThreadsPerBlock MinCTAPerSM NumOptions OptimizationLevel
+OverrideDirectiveValues PositionIndependentCode PrecDiv PrecSqrt Target ThreadsPerBlock WallTime | hipLink
+AddData AddFile Complete Create Destroy State_t | hipMem AddressFree AddressReserve AllocHost AllocPitch
+AllocationGranularityMinimum AllocationGranularityRecommended AllocationGranularity_flags AllocationProp
+Create ExportToShareableHandle GenericAllocationHandle_t HandleType HandleTypeGeneric
+ImportFromShareableHandle Map MapArrayAsync OperationType OperationTypeMap OperationTypeUnmap Release
+RetainAllocationHandle SetAccess Unmap | hipMemGet Access AddressRange AllocationGranularity
+AllocationPropertiesFromHandle HandleForAddressRange | hipMemRange FlagDmaBufMappingTypePcie Flags HandleType
+HandleTypeDmaBufFd HandleTypeMax | hipMemcpy AtoA AtoD AtoH AtoHAsync HtoA HtoAAsync HtoD HtoDAsync Param2D
+Param2DAsync | hipMemcpyDto A D DAsync H HAsync | hipMemset D16 D16Async D2D16 D2D16Async D2D32 D2D32Async
+D2D8 D2D8Async D32 D32Async D8 D8Async | hipModule GetFunction GetFunctionCount GetGlobal GetTexRef
+LaunchCooperativeKernel LaunchCooperativeKernelMultiDevice LaunchKernel Load LoadData LoadDataEx LoadFatBinary
+OccupancyMaxActiveBlocksPerMultiprocessor OccupancyMaxActiveBlocksPerMultiprocessorWithFlags Unload |
+hipStream BatchMemOp BatchMemOpParams BatchMemOpParams_union BatchMemOpType WriteValue32 WriteValue64 |
+hipStreamMemOp Barrier FlushRemoteWrites WaitValue32 WaitValue64 WriteValue32 WriteValue64 | hipStreamWait
+Value32 Value64 ValueAnd ValueEq ValueGte ValueNor | hipTexObject Create Destroy GetResourceDesc
+GetResourceViewDesc GetTextureDesc | hipTexRef . | hipTexRefGet Address AddressMode Array BorderColor
+FilterMode Flags Format MaxAnisotropy MipMappedArray MipmapFilterMode MipmapLevelBias MipmapLevelClamp |
+hipTexRefSet Address Address2D AddressMode Array BorderColor FilterMode Flags Format MaxAnisotropy
+MipmapFilterMode MipmapLevelBias MipmapLevelClamp MipmappedArray | hip_ Memcpy2D | ihip Event_t Stream_t |
+make_ hipComplex hipDoubleComplex hipFloatComplex
+"""

@@ -1,0 +1,62 @@
+"""From a `.cu` file to an image for `load_module`."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpurt._errors import Error, NotSupportedError
+from gpurt.toolchain._archs import Archs
+from gpurt.toolchain._build import Build
+from gpurt.toolchain._nvcc_options import as_words, expand, parse
+
+_DEVICE_ONLY = {
+    "cuda": ["-fatbin"],
+    "hip": ["--cuda-device-only", "-c"],
+    "musa": ["--musa-device-only", "-c"],
+}
+_OUTPUT_OPTIONS = ("output-file", "compile", "cubin", "fatbin", "ptx", "preprocess", "device-c", "device-w")
+
+
+def compile_image(
+    source: str | os.PathLike[str],
+    platform: str | None = None,
+    archs: Archs | None = None,
+    flags: Iterable[str | os.PathLike[str]] = (),
+) -> bytes:
+    """Compiles the kernels in the CUDA file `source` for `load_module`. `flags` are nvcc's, on any platform.
+
+    Whatever the translation cannot keep is a warning, and a compiler's failure is an `Error` with its output.
+    """
+    words = as_words(flags)
+    for option in expand(parse(words)):
+        if option.name in _OUTPUT_OPTIONS:
+            raise ValueError(
+                f"compile_image chooses the output itself: remove {option.words[0]!r} from flags"
+            )
+    source = os.fsdecode(source)
+    with tempfile.TemporaryDirectory(prefix="gpurt-") as scratch:
+        build = Build(platform, archs, Path(scratch), Path(scratch))
+        if not os.path.isfile(source):
+            raise FileNotFoundError(f"there is no file {source[:200]!r}: give the path of a .cu file")
+        if build.target.name == "musa" and len(build.archs) > 1:
+            raise NotSupportedError(
+                f"a MUSA image holds one architecture: pass one of {build.archs} as archs"
+            )
+        [command] = build.device_commands(words, [os.path.abspath(source)])
+        image = build.output("image")
+        steps = [[*command, *_DEVICE_ONLY[build.target.name], "-o", image]]
+        if build.target.name == "musa":
+            bundle, image = image, build.output("image.mubin")
+            bundler = os.path.join(build.compiler.sdk_root, "bin", "clang-offload-bundler")
+            part = f"-targets=musa-mtgpu-mt-musa--{build.archs[0]}"
+            steps.append([bundler, "-unbundle", "-type=o", part, f"-inputs={bundle}", f"-outputs={image}"])
+        for step in steps:
+            status, output = build.run(step)
+            if status or (step is steps[-1] and not os.path.isfile(image)):
+                failure = f"{os.path.basename(step[0])} made no image of {source!r} (status {status}):"
+                raise Error("\n".join([failure, output, *build.notes()]))
+        for note in build.notes():
+            warnings.warn(note, stacklevel=2)
+        return Path(image).read_bytes()
