@@ -90,7 +90,9 @@ def main(folder: Path) -> int:
         subprocess.run([folder / "bare/bin/python", "-c", "pass"], check=True)
 
     bare, scan = medians(start, scan_of(server(folder / "server", 128), 8))
-    print(f"{'a bare interpreter start':<46}{bare * 1000:8.1f} ms")
+    print(
+        f"{'a bare interpreter start':<46}{bare * 1000:8.1f} ms, with {os.cpu_count()} cores for the children"
+    )
     met = [show("scan: 8 GPUs among 128 PCI functions", scan, scan / bare, "starts", 1)]
     for what, build, gpus in (("PCI functions", server, (8, 8)), ("GPUs", crowd, (500, 2000))):
         small, large = medians(
@@ -102,6 +104,7 @@ def main(folder: Path) -> int:
         met += [show(f"scan: 2,000 {what}", large, large / small / 4, "of the cost of each among 500", 1.5)]
     for what, delays in (
         ("one driver", {"cuda": SLOWEST_DRIVER}),
+        ("two drivers", {"cuda": SLOWEST_DRIVER, "xpu": 0.1}),
         ("four drivers", {"cuda": SLOWEST_DRIVER, "hip": 0.1, "musa": 0.1, "xpu": 0.1}),
     ):
         bare, full = medians(start, probe_of(delays))

@@ -64,8 +64,9 @@ def find_interpreter() -> str | None:
 
 def ask(questions: Sequence[Question], seconds: float) -> list[PlatformReport]:
     """Each driver's answer, within `seconds` in all."""
-    deadline = time.monotonic() + seconds
-    patience = deadline - min(0.25, seconds / 5)  # the rest is for the killed to die
+    margin = min(0.25, seconds / 5)  # most of it for the killed to die, the rest for the caller to finish
+    patience = time.monotonic() + seconds - margin
+    deadline = patience + margin * 0.7
     children: list[_Child] = []
     try:
         for platform, environ in questions:

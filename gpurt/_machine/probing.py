@@ -13,6 +13,7 @@ from gpurt._machine.timeouts import seconds
 from gpurt._platforms import PLATFORMS, Platform
 
 _MAX_OTHER_COPIES = 3
+_SECONDS_FOR_ANOTHER_TRY = 0.5
 
 
 def probe(*, timeout: float = 30, drivers: bool = True) -> Machine:
@@ -97,6 +98,8 @@ def _try_other_copies(scan: Scan, reports: dict[str, PlatformReport], deadline: 
     """For each platform whose library fails, another copy on disk that works, if there is one."""
     from gpurt._machine.libraries import candidates
 
+    if deadline - time.monotonic() < _SECONDS_FOR_ANOTHER_TRY:
+        return {}
     questions = []
     for name, report in reports.items():
         platform = PLATFORMS[name]
