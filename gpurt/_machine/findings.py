@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import os
-
 from gpurt._drivers.remedies import remedy
 from gpurt._machine import reasons
 from gpurt._machine.report import SEVERITIES, Finding
 from gpurt._machine.variables import setting_findings, variable_findings
-from gpurt._masks import verdict
 from gpurt._platforms import PLATFORMS
 from gpurt._text import printable
 
@@ -19,6 +16,7 @@ if TYPE_CHECKING:
     from gpurt._machine.cards import Card, Obstacle
     from gpurt._machine.report import Gpu, PlatformReport
     from gpurt._machine.scan import Scan
+    from gpurt._masks import MaskVerdict
     from gpurt._platforms import Platform
 
 NOT_ASKED = "the drivers were not asked"
@@ -57,10 +55,11 @@ def diagnose(
     return tuple(sorted(dict.fromkeys(found), key=lambda finding: SEVERITIES.index(finding.severity)))
 
 
-def mask_findings(platform: Platform, gpus: Sequence[Gpu], report: PlatformReport) -> list[Finding]:
-    count = sum(gpu.usable and gpu.vendor == platform.vendor for gpu in gpus)
-    masks = verdict(platform, os.environ, count or None)
-    if not masks.explanation or not (count or report.devices) or report.status == "no-library":
+def mask_findings(
+    platform: Platform, masks: MaskVerdict, gpus: Sequence[Gpu], report: PlatformReport
+) -> list[Finding]:
+    has_gpu = report.devices or any(gpu.usable and gpu.vendor == platform.vendor for gpu in gpus)
+    if not masks.explanation or not has_gpu or report.status == "no-library":
         return []
     advice = "Unset or correct it, unless that is what you want."
     if not report.devices and (masks.hides_all or (masks.doubtful and report.status == "no-device")):
@@ -96,7 +95,7 @@ class _PlatformDoctor:
     def findings(self, better_copy: str | None) -> Iterator[Finding]:
         status = self.report.status
         yield from self._of_cards()
-        masked = mask_findings(self.platform, self.gpus, self.report)
+        masked = mask_findings(self.platform, reasons.masks(self.platform, self.scan), self.gpus, self.report)
         for finding in masked:
             yield finding._replace(severity="info") if self._severity(self.cards) == "info" else finding
         if mismatch := reasons.version_mismatch(self.platform, self.scan, self.report.library):

@@ -10,7 +10,9 @@ from gpurt._machine.reasons import explained, masks
 from gpurt._machine.report import Gpu, Machine, PlatformReport
 from gpurt._machine.scan import Scan, cpu_name
 from gpurt._machine.timeouts import seconds
+from gpurt._masks import verdict
 from gpurt._platforms import PLATFORMS, Platform
+from gpurt._runtime.registry import runtime_for
 
 _MAX_OTHER_COPIES = 3
 _SECONDS_FOR_ANOTHER_TRY = 0.5
@@ -48,11 +50,12 @@ def _simulated() -> Machine | None:
     machine = simulated_machine()
     if machine is None:
         return None
-    masked = [
-        finding
-        for name, report in machine.platforms.items()
-        for finding in mask_findings(PLATFORMS[name], machine.gpus, report)
-    ]
+    masked = []
+    for name, platform in PLATFORMS.items():
+        count = sum(gpu.vendor == platform.vendor for gpu in machine.gpus)
+        masked += mask_findings(
+            platform, verdict(platform, os.environ, count or None), machine.gpus, machine.platforms[name]
+        )
     return machine._replace(findings=tuple(dict.fromkeys([*masked, *machine.findings])))
 
 
@@ -60,7 +63,6 @@ def _ask_drivers(scan: Scan, deadline: float) -> tuple[dict[str, PlatformReport]
     """Each platform's answer. Where the OS lists no GPUs, also what the driver sees with no mask."""
     from gpurt._machine import libraries
     from gpurt._machine.asking import ask_here
-    from gpurt._runtime.registry import runtime_for
 
     reports: dict[str, PlatformReport] = {}
     questions, extra = [], []

@@ -8,6 +8,7 @@ from gpurt._machine.cards import Obstacle
 from gpurt._machine.device_nodes import obstacle_at
 from gpurt._machine.sysroot import dotted_version
 from gpurt._masks import MaskVerdict, verdict
+from gpurt._runtime.registry import runtime_for
 from gpurt._text import printable
 
 TYPE_CHECKING = False
@@ -29,7 +30,9 @@ def kernel_version_text(driver: str | None, version: tuple[int, ...]) -> str:
 
 
 def masks(platform: Platform, scan: Scan) -> MaskVerdict:
-    return verdict(platform, os.environ, len(scan.usable(platform.vendor)) or None)
+    """A driver that has started here keeps to the variables that it read then."""
+    environ = runtime_for(platform).started_under or os.environ
+    return verdict(platform, environ, len(scan.usable(platform.vendor)) or None)
 
 
 def version_mismatch(platform: Platform, scan: Scan, library: str | None) -> Obstacle | None:

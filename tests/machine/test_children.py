@@ -216,6 +216,15 @@ def test_f12_counting_leaves_the_mask_unread_and_a_started_driver_has_the_last_w
     assert json.loads(child.run(code, standins.setup("cuda", 4).env)) == [4, masked, masked, True]
 
 
+def test_f12_the_doctor_blames_the_mask_that_the_driver_started_under(tree):
+    env = standins.setup("cuda").env | {"GPURT_SYSROOT": tree.nvidia(), "CUDA_VISIBLE_DEVICES": "-1"}
+    setup = "import os; gpurt.cuda.device_count(); del os.environ['CUDA_VISIBLE_DEVICES']"
+    causes = child.evaluate(
+        "[each.cause for each in gpurt.probe().findings if each.severity == 'error']", env, setup
+    )
+    assert causes == ["CUDA_VISIBLE_DEVICES='-1' hides every NVIDIA GPU"]
+
+
 def test_f13_a_script_with_no_main_check_and_no_semaphores_runs_once(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
