@@ -45,7 +45,7 @@ RELEASES = {
 }
 
 # By CUDA's major version: a build runs on any driver of its major or a later one.
-MINIMUM_DRIVER = {
+MINIMUM_DRIVER: dict[int, dict[str, tuple[int, ...]]] = {
     12: {"linux": (525, 60, 13), "windows": (528, 33)},
     13: {"linux": (580,), "windows": (580,)},
 }
