@@ -196,6 +196,15 @@ def visible_indices(platform: Platform, environ: Mapping[str, str], uuids: Seque
     return left
 
 
+def hiding_all(platform: Platform) -> tuple[str, str]:
+    """The variable that is applied last, and a value of it that hides every device.
+
+    An empty value would not do: Level Zero and HIP 5 ignore it, and Windows drops it.
+    """
+    variable = next(name for name in platform.mask_variables if not name.startswith("ROCR"))
+    return variable, str(NO_SUCH_INDEX) if platform.name == "xpu" else "-1"
+
+
 def amd_name(uuid: str | None) -> str | None:
     """What AMD's masks call a device. HIP's 16 bytes are the text of a 16-digit hexadecimal number."""
     try:
