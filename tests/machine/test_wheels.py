@@ -102,6 +102,7 @@ TREES = {
 }
 REPORTS = {
     "Orin on JetPack 6": (jetson("sm_87", (12, 6)), None, "None None", "PyTorch for Jetson"),
+    "Orin on CUDA 13.0": (jetson("sm_87", (13, 0)), None, "None None", "needs a JetPack with CUDA 13.2"),
     "Orin on CUDA 13.2": (jetson("sm_87", (13, 2)), "cu132", "2.16 cu132", "PyTorch for Jetson"),
     "Xavier": (jetson("sm_72", (11, 4)), "cpu", "2.16 cpu", "PyTorch for Jetson"),
     "Jetson Nano": (jetson("sm_53", (10, 2)), "cpu", "2.16 cpu", "PyTorch for Jetson"),

@@ -196,3 +196,24 @@ def test_threads_share_one_account(work):
     for thread in threads:
         thread.join()
     assert (len(set(kept)), work.memory.available(0), gc.isenabled()) == (4, TOTAL - 40, True)
+
+
+def test_no_finalizer_runs_halfway_through_a_step(work, monkeypatch):
+    pointer, steps = work.allocate(0, 1), []
+
+    class Cycle:
+        def __del__(self):
+            steps.append("finalizer")
+
+    def fill_amid_garbage(*_):
+        cycle = Cycle()
+        cycle.itself = cycle
+        del cycle
+        [[] for _ in range(20 * gc.get_threshold()[0])]  # enough to set off a collection
+        steps.append("fill")
+
+    monkeypatch.setattr(ctypes, "memset", fill_amid_garbage)
+    work.fill(pointer, 1, 1, 0)
+    work.synchronize_stream(0)
+    gc.collect()
+    assert steps == ["fill", "finalizer"]
