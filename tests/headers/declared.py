@@ -14,6 +14,12 @@ from tests.headers.compiler import Declarations
 
 # ctypes reads a status as a C int, and every vendor's is an enum of that size.
 _STATUS = shapes.Shape("enum", ctypes.sizeof(ctypes.c_int))
+# Constants of a vendor's that gpurt spells its own way.
+_VENDOR_NAMES = {
+    "FOR_EVER": "UINT64_MAX",
+    "_LEGACY_STREAM": "CU_STREAM_LEGACY",
+    "_PER_THREAD_STREAM": "CU_STREAM_PER_THREAD",
+}
 
 
 def driver_modules() -> list[ModuleType]:
@@ -36,8 +42,8 @@ def declared_in(*modules: ModuleType) -> Declarations:
                 found.structs.append((value.__name__, shapes.from_ctypes(value)))
                 if hasattr(value, "_stype_"):
                     found.constants.append((_tag_name(value.__name__), value._stype_))
-            elif type(value) in (int, bytes) and not name.startswith("_"):
-                found.constants.append((name, value))
+            elif type(value) in (int, bytes) and (name in _VENDOR_NAMES or not name.startswith("_")):
+                found.constants.append((_VENDOR_NAMES.get(name, name), value))
         if module is hip:
             found.functions += _hip_property_calls()
     return found

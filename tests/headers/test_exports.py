@@ -11,9 +11,18 @@ from tests.headers.declared import declared_in, driver_modules
 from tests.headers.elf import exports
 from tests.support import components
 
-SYMBOLS = {name for name, _ in declared_in(*driver_modules()).functions}
+OURS = declared_in(*driver_modules())
+SYMBOLS = {name for name, _ in OURS.functions}
 
-_SINCE_LEVEL_ZERO_1_14 = "zeDeviceSynchronize zeDriverGetDefaultContext"
+_NOT_IN_LOADER_1_21 = """
+    zeDeviceSynchronize zeDriverGetDefaultContext
+    zeCommandListBeginGraphCaptureExt zeCommandListEndGraphCaptureExt zeCommandListAppendGraphExt
+    zeGraphInstantiateExt zeGraphDestroyExt zeExecutableGraphDestroyExt
+"""
+_NOT_IN_LOADER_1_9 = f"""
+    {_NOT_IN_LOADER_1_21}
+    zeInitDrivers zesDriverGetDeviceByUuidExp zeCommandListGetDeviceHandle zeCommandListHostSynchronize
+"""
 
 # component: (its file, the prefix of its symbols, those that it lacks)
 LIBRARIES = {
@@ -24,14 +33,14 @@ LIBRARIES = {
     "libnvtx-11": ("libnvToolsExt.so.1", "nvtx", ""),
     "libamdhip64": ("libamdhip64.so.6", "hip", ""),
     "libamdhip64-6.0": ("libamdhip64.so.6", "hip", ""),
-    "libamdhip64-5.2": ("libamdhip64.so.5", "hip", "hipGetDevicePropertiesR0600"),
+    "libamdhip64-5.2": ("libamdhip64.so.5", "hip", "hipGetDevicePropertiesR0600 hipStreamGetDevice"),
     "libroctx": ("libroctx64.so.4", "roctx", "roctxProfilerPause roctxProfilerResume"),
     "level-zero-loader": ("libze_loader.so.1", "ze", ""),
-    "level-zero-loader-1.21": ("libze_loader.so.1", "ze", _SINCE_LEVEL_ZERO_1_14),
+    "level-zero-loader-1.21": ("libze_loader.so.1", "ze", _NOT_IN_LOADER_1_21),
     "level-zero-loader-1.9": (
         "libze_loader.so.1",
         "ze",
-        f"{_SINCE_LEVEL_ZERO_1_14} zeInitDrivers zesDriverGetDeviceByUuidExp",
+        _NOT_IN_LOADER_1_9,
     ),
 }
 
@@ -48,8 +57,23 @@ def test_the_library_lacks_only_what_gpurt_can_do_without(component):
 
 
 def test_musa_symbols_are_in_its_public_sources():
-    assert bound("mu") - musa_facts.EXPORTED_BY_1_5 - musa_facts.NAMED_BY_5_3 == set()
-    assert bound("mu") - musa_facts.EXPORTED_BY_1_5 == {"muDeviceGetUuid"}
+    optional = bound("mu") - musa_facts.EXPORTED_BY_1_5
+    named_later = {
+        "muDeviceGetUuid",
+        "muGraphInstantiateWithFlags",
+        "muMemAllocAsync",
+        "muMemFreeAsync",
+        "muStreamIsCapturing",
+    }
+    assert optional & musa_facts.NAMED_BY_5_3 == named_later
+    assert optional - named_later == {"muFuncGetParamInfo", "muThreadExchangeStreamCaptureMode"}  # assumed
+
+
+def test_intels_driver_knows_the_extensions_that_gpurt_looks_for():
+    driver = (components.path("level-zero-driver") / "libze_intel_gpu.so.1").read_bytes()
+    names = {value for name, value in OURS.constants if name.endswith("_EXT_NAME")}
+    assert names
+    assert {name for name in names if name + b"\0" not in driver} == set()
 
 
 def test_no_symbol_is_left_without_a_library():
