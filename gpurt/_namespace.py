@@ -17,13 +17,16 @@ _WORK = (
     "Buffer Event Graph Stream buffer_stats capture copy current_stream default_stream load_module malloc "
     "malloc_async malloc_host memset set_stream stream"
 )
+_ERRORS = (
+    "DriverError Error ForkError InvalidDeviceError NotAvailableError NotSupportedError OutOfMemoryError"
+)
 # A module, and the names that come from it. One with a function `export` makes them for each platform.
 _EVERYWHERE = {
     "_runtime.device_api": _DEVICE_CALLS,
     "_runtime.work_api": _WORK,
     "_device_spec": "DeviceSpec",
     "_properties": "Properties",
-    "_errors": "DriverError Error ForkError InvalidDeviceError NotAvailableError NotSupportedError OutOfMemoryError",
+    "_errors": _ERRORS,
 }
 _TOP_LEVEL_ONLY = {
     "_runtime.selection": "available_platforms platform",

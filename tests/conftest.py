@@ -1,13 +1,56 @@
+import contextlib
+import ctypes
 import os
 
 import pytest
 
+import gpurt
 from gpurt._runtime.registry import fresh_runtimes
-from tests.support import child
+from tests.support import child, components, gpus
 
 
 def pytest_addoption(parser):
     parser.addoption("--hardware", action="store_true", help="run the contract suite on this machine's GPUs")
+    parser.addoption("--stand-in", help="run on this one variant of the stand-in drivers")
+
+
+def pytest_configure(config):
+    # The Level Zero loader needs a newer libstdc++ than the system's, which NumPy would bring in first.
+    if not config.getoption("--hardware"):
+        with contextlib.suppress(pytest.skip.Exception):
+            ctypes.CDLL(str(components.path("level-zero-loader") / "libstdc++.so.6"))
+
+
+def pytest_ignore_collect(collection_path, config):
+    suite = (
+        collection_path.relative_to(child.ROOT).parts[1:2]
+        if collection_path.is_relative_to(child.ROOT)
+        else ()
+    )
+    if config.getoption("--hardware"):
+        return suite not in ((), ("contract",), ("hardware",)) or None
+    return suite == ("hardware",) or None
+
+
+def pytest_generate_tests(metafunc):
+    only = metafunc.config.getoption("--stand-in")
+    stand_ins = (only,) if only else gpus.STAND_INS
+    if "stand_in" in metafunc.fixturenames and not _parametrized(metafunc, "stand_in"):
+        metafunc.parametrize("stand_in", stand_ins, indirect=True)
+    if "gpu" in metafunc.fixturenames and not _parametrized(metafunc, "gpu"):
+        machines = stand_ins if only else stand_ins + gpus.SIMULATIONS
+        if metafunc.config.getoption("--hardware"):
+            machines = [f"real-{platform.name}" for platform in gpurt.available_platforms()]
+            if not machines:
+                pytest.exit("--hardware found no usable GPU: `python -m gpurt doctor` tells why", 1)
+        metafunc.parametrize("gpu", machines, indirect=True)
+
+
+def _parametrized(metafunc, name):
+    marks = metafunc.definition.iter_markers("parametrize")
+    return any(
+        name in (mark.args[0].split(",") if isinstance(mark.args[0], str) else mark.args[0]) for mark in marks
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -22,3 +65,25 @@ def _no_gpu(request, monkeypatch):
         monkeypatch.setenv(variable, value)
     with fresh_runtimes():
         yield
+
+
+@pytest.fixture
+def stand_in(request, monkeypatch):
+    """A platform's module over a stand-in with three devices, and that stand-in's inspector."""
+    with gpus.on_stand_in(request.param, monkeypatch) as pair:
+        yield pair
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    """A platform's module, whatever is behind it. A test that takes this may use only the public API."""
+    with contextlib.ExitStack() as stack:
+        if request.param.startswith("real-"):
+            module = gpurt.platform(request.param.removeprefix("real-"))
+        elif request.param in gpus.SIMULATIONS:
+            stack.enter_context(gpurt.testing.simulate(request.param))
+            module = gpurt.platform()
+        else:
+            module, _ = stack.enter_context(gpus.on_stand_in(request.param, monkeypatch))
+        yield module
+        gpus.reset(module)

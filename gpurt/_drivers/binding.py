@@ -7,12 +7,15 @@ checks find all three by walking these modules, so declare nothing that is not u
 
 from __future__ import annotations
 
+from ctypes import c_void_p
+
 from gpurt._drivers import Driver
 from gpurt._errors import DriverError, NotSupportedError, OutOfMemoryError
 from gpurt._text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from functools import partial
     from typing import Any
 
@@ -81,6 +84,13 @@ class Bindings:
             raise self._driver.call_error(operation, status)
         return not status
 
+    def discard(self, operation: str, handle: object) -> None:
+        """Destroy a handle that only gpurt knows. A failure here must not cost the caller its result."""
+        destroy = self.unchecked(operation)
+        if destroy(handle):
+            destroy(handle)  # the fault may have passed
+            self._driver.forget_failure()
+
     def prepare(self, operation: str, *arguments: Any, may_block: bool = False) -> Call:
         """The fastest form: no conversion and no check, so the arguments must have the row's own types."""
         function = self._library.function(self._table[operation][0], hold_gil=not may_block)
@@ -105,6 +115,13 @@ def bind(library: Library, row: tuple[Any, ...]) -> Any:
             function.restype = types.pop(0).restype
         function.argtypes = types
     return function
+
+
+def created(call: Callable[..., object], *leading: Any) -> int:
+    """The handle that `call` writes through its last argument."""
+    handle = c_void_p()
+    call(*leading, handle)
+    return handle.value or 0
 
 
 class NativeDriver(Driver):

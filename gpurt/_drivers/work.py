@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from gpurt._errors import DriverError
+from gpurt._text import decode
+
 Dim3 = tuple[int, int, int]
+
+
+def with_build_log(error: DriverError, log: bytes) -> DriverError:
+    lines = "".join(f"\n  {decode(line)}" for line in log.splitlines() if line.strip())
+    return error._explained(f" The driver's build log:{lines}" if lines else "")
 
 
 class Work:
@@ -122,8 +130,8 @@ class Work:
     def find_kernel(self, module: int, name: bytes) -> int | None:
         raise NotImplementedError
 
-    def parameter_sizes(self, kernel: int) -> tuple[int | None, ...] | None:
-        """Each parameter's size, or None for what the driver does not tell."""
+    def parameter_sizes(self, kernel: int) -> tuple[int, ...] | None:
+        """Each parameter's size, or None if the driver does not tell."""
         return None
 
     def launch(

@@ -76,7 +76,8 @@ class DeviceApi:
             return runtime_for(named)
         if named is not own and name != own.torch_device:
             raise InvalidDeviceError(
-                f"{device!r} is a device of {named.name}, not of {own.name}: use gpurt.{named.name}, or the top level"
+                f"{device!r} is a device of {named.name}, not of {own.name}: "
+                f"use gpurt.{named.name}, or the top level"
             )
         return self.started()
 
@@ -132,7 +133,7 @@ class DeviceApi:
             raise runtime.driver.error("set_current", status)
 
     def device(self, device: DeviceLike) -> DeviceGuard:
-        """A context manager and decorator that makes a device current, then restores exactly what was there."""
+        """A context manager and decorator that makes a device current, then restores what was there."""
         guards = self.runtime.guards
         if type(device) is int and device in guards:
             return guards[device]

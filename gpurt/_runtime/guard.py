@@ -37,7 +37,7 @@ class ThreadState:
         self.read, self.cell = driver.prepare_read()
         self.level = Level(driver, None)  # the next one free
         self.streams: dict[int, Stream | None] = {}  # by device; None is the default stream
-        self.capturing = 0
+        self.capturing = False
 
 
 class Decorator:
@@ -65,7 +65,7 @@ class Decorator:
 
 
 class DeviceGuard(Decorator):
-    """Makes a device current, then restores what was there. All state is the thread's, so it can be shared."""
+    """Makes a device current, then restores what was there. It keeps no state, so threads can share it."""
 
     __slots__ = ("_index", "_runtime", "_select", "_threads")
 

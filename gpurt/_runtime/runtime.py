@@ -34,6 +34,7 @@ class Runtime:
         self.platform = platform
         self.count = 0
         self.settled = False  # the driver has started, or failed to, in this process
+        self.started_under: dict[str, str] | None = None  # drivers read their variables once
         self.forked = False
         self.profiler: Profiler | None = None
         self.workspace: Workspace | None = None
@@ -48,7 +49,6 @@ class Runtime:
         self.wait: Call = take_slow_path
         self._properties: dict[int, Properties] = {}
         self._failure: Error | None = None
-        self._starting = False
         self._opened: Driver | None = None
         self._opened_under: list[str | None] | None = None
         self._alternatives: Iterator[Driver] = iter(())
@@ -96,7 +96,7 @@ class Runtime:
         return self.count
 
     def _start_driver(self) -> None:
-        self._starting = True
+        self.started_under = dict(os.environ)
         try:
             count = self.driver.start()
             while not count and (other := next(self._alternatives, None)):
@@ -111,17 +111,19 @@ class Runtime:
 
     def absence(self) -> str:
         """Why there is no device: each library that was tried, or what the driver said."""
+        from gpurt._machine.availability import os_reasons
         from gpurt._masks import verdict
         from gpurt._text import printable
 
         if not self.open():
             return self._search.explain() if self._search else "the simulated machine has no such GPU."
         reason = self.driver.no_device_reason if self.settled else "its driver lists none"
-        masks = verdict(self.platform, os.environ, None).explanation
+        masks = verdict(self.platform, self.started_under or os.environ, None).explanation
         advice = (
             f"{masks.rstrip('.')}. Correct or unset what hides the devices."
             if masks
-            else "If there is a GPU, `python -m gpurt doctor` tells why it is not seen."
+            else " ".join(os_reasons(self.platform))
+            or "If there is a GPU, `python -m gpurt doctor` tells why it is not seen."
         )
         return printable(f"{self.driver.library_path()} found no device: {reason}. {advice}")
 
@@ -139,8 +141,8 @@ class Runtime:
 
     def _fork_error(self) -> ForkError:
         return ForkError(
-            f"this process was forked after the {self.platform.name} driver had started, so it cannot use that "
-            "driver. Start workers with multiprocessing's 'spawn' method, or fork before the first GPU call."
+            f"this process was forked after the {self.platform.name} driver had started, so it cannot "
+            "use it. Start workers with multiprocessing's 'spawn' method, or fork before the first GPU call."
         )
 
     def check_index(self, index: int | None) -> int:
@@ -219,7 +221,7 @@ class Runtime:
 
     def after_fork(self) -> None:
         self.lock = RLock()  # its holder may not exist here
-        if self._starting and not self.settled:
+        if self.started_under is not None and not self.settled:
             self._failure, self.settled = self._fork_error(), True
         elif not self.settled:
             self._opened_under = None  # another thread may have been in mid-search

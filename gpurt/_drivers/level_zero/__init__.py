@@ -76,7 +76,7 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
             if not status and count.value:
                 handles = (abi.Handle * count.value)()
                 self.api.init_drivers(count, handles, request)
-                gpus = [gpu for driver in handles[: count.value] for gpu in self._gpus_of(driver)]
+                gpus = [gpu for driver in handles[: count.value] for gpu in self._gpus_of(driver or 0)]
                 if gpus:
                     return gpus
         # A driver older than spec 1.10 answers only to this. After a failure, zeDriverGet can crash.
@@ -136,6 +136,8 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
             and self.api.answered("synchronize", device.handle, declining=DECLINED)
         ):
             self._synchronize_known_work(index)
+        elif self._work:
+            self._work.retire_barriers()
 
     def _synchronize_known_work(self, index: int) -> None:
         if self._work:
@@ -152,8 +154,8 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
 
             self._warned = True
             warn(
-                "this Level Zero driver or loader lacks zeDeviceSynchronize (spec 1.14), so synchronize() waits "
-                "only for gpurt's streams and torch.xpu; other work is not covered. Update both to cover it."
+                "this Level Zero driver or loader lacks zeDeviceSynchronize (spec 1.14), so synchronize() "
+                "waits only for gpurt's streams and torch.xpu; other work is not covered. Update both."
             )
 
     def profiler(self) -> Profiler:
@@ -180,7 +182,7 @@ def missing_compute_runtime() -> str | None:
             complaints.append(printable(str(error)))
         else:
             return None
-    return f"Intel's compute runtime is missing ({complaints[0]}): install libze-intel-gpu1 or intel-level-zero-gpu"
+    return f"Intel's compute runtime is missing ({complaints[0]}): install libze-intel-gpu1"
 
 
 DRIVER = LevelZeroDriver

@@ -98,6 +98,7 @@ def _hooks_of(library: Library) -> dict[str, Any]:
     introduce(ctypes.byref(client), _ALL_GROUPS)
     client.api_initialized = 1
     return {
-        name: slots[name].value and CFUNCTYPE(result.restype, *arguments)(slots[name].value)
+        name: CFUNCTYPE(result.restype, *arguments)(address)
         for name, (_, result, *arguments) in FUNCTIONS.items()
+        if (address := slots[name].value)
     }

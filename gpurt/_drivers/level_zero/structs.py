@@ -40,10 +40,3 @@ def listed(call: Callable[..., object], kind: Any, *leading: Any, make: Any = No
     items = (kind * count.value)(*blanks)
     call(*leading, count, items)
     return list(items[: count.value])
-
-
-def created(call: Callable[..., object], *leading: Any) -> int:
-    """The handle that `call` writes through its last argument."""
-    handle = c_void_p()
-    call(*leading, handle)
-    return handle.value or 0

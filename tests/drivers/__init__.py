@@ -1,0 +1,1 @@
+"""What gpurt really asks of each driver, seen from inside the stand-ins."""
