@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import child, components
+from tests.support import child, components, standins
 
 PROGRAM = Path(__file__).with_name("first_contact.py")
 MASKS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1", "ZE_AFFINITY_MASK": "9999"}
@@ -123,6 +123,21 @@ def test_intels_driver(component):
     launcher = (folder / "ld-linux-x86-64.so.2", "--library-path", folder)  # it needs its own release's glibc
     answers = first_contact("xpu", {"GPURT_XPU_LIBRARY": loader}, launcher)
     assert_no_device(answers, loader, *([] if MAY_HAVE_A_GPU else ["ZE_RESULT_ERROR_UNINITIALIZED"]))
+
+
+def test_a_driver_that_only_the_loaders_run_path_finds(tmp_path):
+    """So it is in a conda environment. The driver here is a stand-in, since a real one would see no GPU."""
+    machine = standins.setup("xpu", devices=2, loader="level-zero-loader-1.21", validation=False)
+    for file in (*components.path("level-zero-loader-1.21").iterdir(), machine.path):
+        (tmp_path / file.name).symlink_to(file)
+    env = {"GPURT_XPU_LIBRARY": tmp_path / "libze_loader.so.1", "ZE_ENABLE_ALT_DRIVERS": None}
+    assert (
+        child.run(
+            f"import ctypes; print(ctypes.CDLL('{tmp_path}/libze_loader.so.1').zeInit(0))", machine.env | env
+        )
+        == "0\n"
+    )
+    assert child.evaluate("gpurt.xpu.device_count()", machine.env | env) >= 2
 
 
 def real_libraries():
