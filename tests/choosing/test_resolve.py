@@ -147,6 +147,20 @@ def test_passing_over_a_card_for_lack_of_a_library_warns_at_the_callers_line(tmp
         assert [warning.filename for warning in caught] == [__file__]
 
 
+def test_a_level_zero_loader_with_no_driver_behind_it_warns_too(tmp_path):
+    env = standins.setup("xpu", 0).env | {"GPURT_SYSROOT": Tree(tmp_path).intel()}
+    code = """
+import gpurt
+from gpurt._drivers import level_zero
+print(gpurt.resolve())
+level_zero.missing_compute_runtime = lambda: "missing"  # whatever this machine has installed
+print(gpurt.resolve())
+"""
+    done = child.python("-W", "always", "-c", code, env=env)
+    assert done.stdout == "cpu\ncpu\n"
+    assert done.stderr.count("Intel's library is missing") == 1 and done.stderr.startswith("<string>:6:")
+
+
 @pytest.mark.parametrize("variables", [{"GPURT_PLATFORM": "cpu"}, {"CUDA_VISIBLE_DEVICES": ""}])
 def test_a_card_that_was_turned_down_draws_no_warning(tmp_path, setenv, variables):
     setenv(GPURT_SYSROOT=Tree(tmp_path).nvidia(), **variables)
