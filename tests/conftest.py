@@ -8,6 +8,8 @@ import gpurt
 from gpurt._runtime.registry import fresh_runtimes
 from tests.support import child, components, gpus
 
+pytest_plugins = ["gpurt._pytest_plugin"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--hardware", action="store_true", help="run the contract suite on this machine's GPUs")

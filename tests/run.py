@@ -2,12 +2,15 @@
 
 It needs only Python and a C compiler. It makes a virtual environment in the cache, installs the project
 with its test tools, fetches the vendors' headers and libraries, and runs ruff, mypy and pytest.
+
+`python3 tests/run.py --hardware` tests this machine's real GPUs instead, and prints a report to send in.
 """
 
 import hashlib
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -41,7 +44,31 @@ def prepare_environment() -> None:
         stamp.write_text(wanted)
 
 
+def report_on_hardware(pytest_arguments: list[str]) -> int:
+    """It prefers the caller's own Python, since that is where PyTorch and CuPy would be."""
+    interpreter = sys.executable
+    if not (find_spec("pytest") and find_spec("numpy")):
+        prepare_environment()
+        interpreter = str(PYTHON)
+
+    def section(title: str, *arguments: str) -> int:
+        print(f"\n## {title}\n\n```", flush=True)
+        status = subprocess.run([interpreter, *arguments], cwd=ROOT).returncode
+        print("```", flush=True)
+        return status
+
+    print(f"# gpurt on real hardware, with Python {sys.version.split()[0]}")
+    section("The machine", "-m", "gpurt", "--json")
+    status = section("The hardware suite", "-m", "pytest", "-q", "-rfEs", "--tb=short", *pytest_arguments)
+    has_nvidia = "import gpurt; raise SystemExit(not gpurt.cuda.available())"
+    if not status and not subprocess.run([interpreter, "-c", has_nvidia], cwd=ROOT).returncode:
+        section("Speed", "benchmarks/speed.py", "--hardware", "--rounds=9")
+    return status
+
+
 def main(pytest_arguments: list[str]) -> int:
+    if "--hardware" in pytest_arguments:
+        return report_on_hardware(pytest_arguments)
     prepare_environment()
     steps = {
         "components": ["tests.support.components"],

@@ -44,6 +44,10 @@ class Driver:
     def library_path(self) -> str | None:
         raise NotImplementedError
 
+    def missing_part(self) -> str | None:
+        """What else must be installed before the library could find a device. It starts nothing."""
+        return None
+
     def start(self) -> int:
         """Start the driver and count its devices. A broken one raises. It is called once a process."""
         raise NotImplementedError
@@ -91,7 +95,7 @@ class Driver:
         """A "synchronize" call that waits for the current device with the GIL released."""
         raise NotImplementedError
 
-    def forget_failure(self) -> None:
+    def forget_failure(self, status: int) -> None:
         """Called after each failed call, for a library that would remember it."""
 
     def error(self, operation: str, status: int) -> DriverError:

@@ -79,7 +79,7 @@ class Bindings:
         """Call, and give False for a status in `declining`. Any other failure raises."""
         status = self.unchecked(operation)(*arguments)
         if status in declining:
-            self._driver.forget_failure()
+            self._driver.forget_failure(status)
         elif status:
             raise self._driver.call_error(operation, status)
         return not status
@@ -87,9 +87,9 @@ class Bindings:
     def discard(self, operation: str, handle: object) -> None:
         """Destroy a handle that only gpurt knows. A failure here must not cost the caller its result."""
         destroy = self.unchecked(operation)
-        if destroy(handle):
+        if status := destroy(handle):
             destroy(handle)  # the fault may have passed
-            self._driver.forget_failure()
+            self._driver.forget_failure(status)
 
     def prepare(self, operation: str, *arguments: Any, may_block: bool = False) -> Call:
         """The fastest form: no conversion and no check, so the arguments must have the row's own types."""
@@ -147,7 +147,7 @@ class NativeDriver(Driver):
     def error(self, operation: str, status: int) -> DriverError:
         from gpurt._drivers.remedies import remedy
 
-        self.forget_failure()
+        self.forget_failure(status)
         call = self.table[operation][0]
         name = self.error_name(status) or "an unknown error"
         number = status if 0 <= status < 1 << 16 else hex(status & 0xFFFFFFFF)

@@ -43,7 +43,7 @@ class CudaLikeDriver(NativeDriver):
         for operation, argument in (("init", 0), ("count", count)):
             status = self.api.unchecked(operation)(argument) if operation in self.table else 0
             if status == CUDA_ERROR_NO_DEVICE:
-                self.forget_failure()
+                self.forget_failure(status)
                 self.no_device_reason = (
                     f"{self.table[operation][0]} gave {self.error_name(status)} ({status})"
                 )

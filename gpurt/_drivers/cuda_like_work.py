@@ -34,6 +34,7 @@ class _AddressLists(dict[int, Any]):
 
 
 _address_lists = _AddressLists()
+_pointer = c_void_p.from_param
 
 
 def made(call: Any, *trailing: Any, kind: Any = c_void_p) -> int:
@@ -53,6 +54,8 @@ class CudaLikeWork(Work):
         self.driver = driver
         self.api = driver.api
         self._ordered_memory: dict[int, bool] = {}
+        self._launch: Any = self.api.prepare("launch", may_block=True)
+        self._record = self.api.unchecked("record_event")
         self._exchanges_mode = self.api.has("exchange_capture_mode")
 
     def default_stream(self, index: int) -> int:
@@ -91,7 +94,8 @@ class CudaLikeWork(Work):
         self.api.destroy_event(event)
 
     def record_event(self, event: int, stream: int) -> None:
-        self.api.record_event(event, stream)
+        if status := self._record(event, stream):
+            raise self.driver.call_error("record_event", status)
 
     def wait_for_event(self, stream: int, event: int) -> None:
         self.api.wait_for_event(stream, event, 0)
@@ -154,7 +158,14 @@ class CudaLikeWork(Work):
     ) -> None:
         self.prepare_launch(kernel, grid, block, shared_memory)
         addresses = _address_lists[len(arguments)](*map(addressof, arguments)) if arguments else None
-        self.api.launch(kernel, *grid, *block, shared_memory, stream, addresses, None)
+        # Converting eleven arguments by their declared types would cost more than the call.
+        x, y, z = grid
+        width, height, depth = block
+        status = self._launch(
+            _pointer(kernel), x, y, z, width, height, depth, shared_memory, _pointer(stream), addresses, None
+        )
+        if status:
+            raise self.driver.call_error("launch", status)
 
     def prepare_launch(self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int) -> None:
         raise NotImplementedError
@@ -164,7 +175,9 @@ class CudaLikeWork(Work):
         self.api.begin_capture(stream, CU_STREAM_CAPTURE_MODE_RELAXED)
 
     def end_capture(self, stream: int) -> int:
-        recording = created(self.api.end_capture, stream)
+        return created(self.api.end_capture, stream)
+
+    def instantiate(self, recording: int) -> int:
         try:
             if self.api.has("instantiate"):
                 return made(self.api.instantiate, recording, 0)

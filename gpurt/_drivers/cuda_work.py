@@ -134,7 +134,7 @@ class CudaWork(CudaLikeWork):
             self._kernels.setdefault(module, set()).add(kernel)
         return kernel
 
-    def parameter_sizes(self, kernel: int) -> tuple[int, ...] | None:
+    def parameter_sizes(self, kernel: int) -> list[int] | None:
         if not self.api.has("parameter_info"):
             return None
         sizes: list[int] = []
@@ -145,7 +145,7 @@ class CudaWork(CudaLikeWork):
             return None
         if status != CUDA_ERROR_INVALID_VALUE:  # which marks the end of the list
             raise self.driver.error("parameter_info", status)
-        return tuple(sizes)
+        return sizes
 
     def prepare_launch(self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int) -> None:
         """A kernel must opt in to more than 48 KiB, counting its static share, which we do not know."""

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from gpurt._drivers.binding import Table
     from gpurt._drivers.work import Work
 
+hipErrorNotReady = 600
+
 hipDeviceAttributeClockRate = 5
 hipDeviceAttributeIntegrated = 16
 hipDeviceAttributeL2CacheSize = 19
@@ -99,10 +101,17 @@ PROPERTY_LAYOUTS = {"properties": (1472, 1160), "old_properties": (792, 396)}
 class HipDriver(CudaLikeDriver):
     table = FUNCTIONS
     attributes = ATTRIBUTES
+    _major = 0
 
-    def forget_failure(self) -> None:
+    def forget_failure(self, status: int) -> None:
         """HIP 7 keeps a failure until it is read, and PyTorch would blame its own next kernel."""
+        if status == hipErrorNotReady and self._keeps_failures():
+            return  # it does not keep this one, so what it holds is another library's
         self.api.unchecked("take_last_error")()
+
+    def _keeps_failures(self) -> bool:
+        self._major = self._major or self.api_version()[0]
+        return self._major >= 7
 
     def error_name(self, code: int) -> str | None:
         return decode(self.api.error_name(code) or b"") if self.api.has("error_name") else None

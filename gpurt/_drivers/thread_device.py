@@ -19,13 +19,10 @@ class _Current(_local):
 
 
 class ThreadDeviceDriver(Driver):
-    """Keeps each thread's current device in Python. A subclass says how to wait for one."""
+    """Keeps each thread's current device in Python."""
 
     def __init__(self) -> None:
         self._current = _Current()
-
-    def synchronize(self, index: int) -> None:
-        raise NotImplementedError
 
     def prepare_read(self) -> tuple[Call, Sequence[int]]:
         return int, self._current.cell  # the cell is always up to date, and int() is 0
@@ -53,10 +50,3 @@ class ThreadDeviceDriver(Driver):
             return 0
 
         return save, restore
-
-    def prepare_wait(self) -> Call:
-        def wait() -> int:
-            self.synchronize(self._current.cell[0])
-            return 0
-
-        return wait

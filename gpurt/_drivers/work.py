@@ -130,7 +130,7 @@ class Work:
     def find_kernel(self, module: int, name: bytes) -> int | None:
         raise NotImplementedError
 
-    def parameter_sizes(self, kernel: int) -> tuple[int, ...] | None:
+    def parameter_sizes(self, kernel: int) -> list[int] | None:
         """Each parameter's size, or None if the driver does not tell."""
         return None
 
@@ -144,8 +144,11 @@ class Work:
         raise NotImplementedError
 
     def end_capture(self, stream: int) -> int:
-        """End the capture, even if it has failed, and give a graph that is ready to launch."""
         raise NotImplementedError
+
+    def instantiate(self, recording: int) -> int:
+        """Turn what `end_capture` gave into a graph that can be launched. It takes the recording over."""
+        return recording
 
     def is_capturing(self, stream: int) -> bool:
         """Whether another library is capturing this stream."""

@@ -111,13 +111,12 @@ def _guess(runtime: Runtime, *, verify: bool) -> str:
     verdict = masks(platform, scan)
     if verdict.hides_all:
         return "no-device"
-    missing_runtime = getattr(sys.modules[platform.driver_module], "missing_compute_runtime", None)
     in_doubt = (
         verify
         or all(card.doubt for card in scan.usable(platform.vendor))
         or verdict.doubtful
         or version_mismatch(platform, scan, runtime.driver.library_path())
-        or (missing_runtime and missing_runtime())
+        or runtime.driver.missing_part()
     )
     return "unknown" if in_doubt else "ok"
 

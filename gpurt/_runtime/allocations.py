@@ -120,6 +120,12 @@ class BorrowedMemory(Memory):
         self.is_temporary = is_temporary  # it was made for one call, so only that call uses it
         return self
 
+    def release(self) -> None:
+        if self._owner is not None and self.users:
+            super().release()
+        else:
+            self._owner = None
+
     def free_after(self, queue: Queue) -> None:
         if self._owner is None:
             self.close()
@@ -127,9 +133,8 @@ class BorrowedMemory(Memory):
             super().free_after(queue)
 
     def destroy(self) -> None:
-        if self._owner is not None:
-            for user in list(self.users.values()):
-                user.keep(self._owner)
+        for user in list(self.users.values()):
+            user.keep(self._owner)
         self.users.clear()
         self._owner = None
 

@@ -9,7 +9,7 @@ from gpurt._device_spec import DeviceSpec
 from gpurt._errors import Error, NotSupportedError
 from gpurt._runtime.queues import Queue
 from gpurt._runtime.resource import Hold, Owner, Resource
-from gpurt._runtime.streams import Stream, StreamGuard, StreamLike, queue_for
+from gpurt._runtime.streams import StreamGuard, StreamLike, queue_for
 from gpurt._runtime.workspace import Workspace
 
 
@@ -92,8 +92,8 @@ class Graph(Owner):
 
 
 @contextmanager
-def capture(stream: Stream) -> Iterator[Graph]:
-    queue = stream._queue
+def capture(guard: StreamGuard) -> Iterator[Graph]:
+    queue = guard._stream._queue
     space, thread = queue.space, queue.space.runtime.thread()
     if thread.capturing or queue.recording:
         raise Error("a capture is already under way on this thread or stream, and captures do not nest")
@@ -103,7 +103,7 @@ def capture(stream: Stream) -> Iterator[Graph]:
     graph._owned = recording = Recording(space, queue.index)
     try:
         space.begin_recording(recording)
-        with StreamGuard(stream, False):
+        with guard:
             space.work.begin_capture(queue.index, queue.handle)
             try:
                 thread.capturing = True
@@ -124,11 +124,18 @@ def capture(stream: Stream) -> Iterator[Graph]:
 
 
 def _finish(recording: Recording, queue: Queue) -> None:
+    try:
+        _end_and_instantiate(recording, queue)
+    except Error:
+        if not recording.ended:
+            with suppress(Error):  # whatever failed, the stream must not be left capturing
+                _end_and_instantiate(recording, queue)
+        raise
+
+
+def _end_and_instantiate(recording: Recording, queue: Queue) -> None:
     work = recording.space.work
     with queue.guard:
-        try:
-            recording.handle = work.end_capture(queue.handle)
-        except Error:
-            with suppress(Error):  # whatever failed, the stream must not be left capturing
-                recording.handle = work.end_capture(queue.handle)
-            raise
+        captured = work.end_capture(queue.handle)
+        recording.ended = True
+        recording.handle = work.instantiate(captured)

@@ -21,13 +21,13 @@ _GENERATOR_OR_COROUTINE = 0x20 | 0x80 | 0x200  # code flags
 class Level:
     """One level of a thread's nested guards. Levels are reused, so entering a guard allocates nothing."""
 
-    __slots__ = ("inner", "outer", "restore", "save", "stream")
+    __slots__ = ("displaced", "inner", "outer", "restore", "save")
 
     def __init__(self, driver: Driver, outer: Any) -> None:
         self.save, self.restore = driver.prepare_bookmark()
         self.outer: Level = outer  # None at the top
         self.inner: Level | None = None
-        self.stream: Stream | None = None  # what a stream guard displaced
+        self.displaced: tuple[Stream | None] | None = None  # the stream to put back, if a guard set one
 
 
 class ThreadState:
@@ -80,7 +80,8 @@ class DeviceGuard(Decorator):
         self._select = self._runtime.selector(self._index)
         return self._select()
 
-    def __enter__(self) -> None:
+    def __enter__(self, stream: Stream | None = None) -> None:
+        """A stream guard passes its stream, which is then current here too until the exit."""
         try:
             thread = self._threads.state
         except AttributeError:
@@ -96,10 +97,13 @@ class DeviceGuard(Decorator):
             status = self._select()
             if status:
                 raise self._runtime.driver.error("set_current", status)
+            if stream is not None:
+                level.displaced = (thread.streams.get(self._index),)
+                thread.streams[self._index] = stream
         except BaseException:  # Ctrl-C too: `__exit__` will not run
             thread.level = level
-            if level.restore():
-                self._runtime.driver.forget_failure()
+            if status := level.restore():
+                self._runtime.driver.forget_failure(status)
             raise
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
@@ -117,11 +121,13 @@ class DeviceGuard(Decorator):
             status = restore()
         finally:
             thread.level = level
+            if level.displaced:
+                (thread.streams[self._index],), level.displaced = level.displaced, None
         if status:
             restore()  # the fault may have passed, and nothing should stay switched
-            failure = self._runtime.driver.error("set_current", status)
             if error is None:
-                raise failure
+                raise self._runtime.driver.error("set_current", status)
+            self._runtime.driver.forget_failure(status)
 
     def __repr__(self) -> str:
         return f"gpurt.device('{self._runtime.platform.name}:{self._index}')"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
+from functools import partial
 from typing import Any
 
 from gpurt._device_spec import DeviceSpec
@@ -15,10 +15,10 @@ from gpurt._runtime.checks import c_string, integer
 from gpurt._runtime.copying import as_buffer, holds_objects
 from gpurt._runtime.queues import Queue
 from gpurt._runtime.resource import Owner, Resource
-from gpurt._runtime.streams import StreamLike, order, queue_for
+from gpurt._runtime.streams import StreamLike, order, queue_for, require_platform
 from gpurt._runtime.workspace import Workspace
 
-_MAX_UINT32 = (1 << 32) - 1
+_MAX_INT = (1 << 31) - 1
 
 
 class LoadedImage(Resource):
@@ -36,7 +36,7 @@ class Module(Owner):
     _owned: LoadedImage
 
     def __init__(self, space: Workspace, index: int, image: bytes) -> None:
-        self._handles: dict[bytes, tuple[int, tuple[int, ...] | None]] = {}
+        self._handles: dict[bytes, tuple[int, list[int] | None]] = {}
         with space.guard(index):
             self._owned = LoadedImage(
                 space, index, space.relaxed(lambda: space.work.load_module(index, image))
@@ -76,12 +76,16 @@ class MissingKernelError(Error, ValueError):
 class Kernel:
     """A function of a module."""
 
-    __slots__ = ("_handle", "_limits", "_loaded", "_module", "_name", "_sizes")
+    __slots__ = ("_block", "_grid", "_handle", "_loaded", "_module", "_name", "_shared", "_sizes", "_threads")
 
-    def __init__(self, module: Module, name: str, handle: int, sizes: tuple[int, ...] | None) -> None:
+    def __init__(self, module: Module, name: str, handle: int, sizes: list[int] | None) -> None:
         self._module, self._name, self._handle, self._sizes = module, name, handle, sizes
         self._loaded = module._owned
-        self._limits = self._loaded.space.runtime.properties(self._loaded.index)
+        limits = self._loaded.space.runtime.properties(self._loaded.index)
+        self._grid = limits.max_grid_dim or (_MAX_INT,) * 3
+        self._block = limits.max_block_dim or (_MAX_INT,) * 3
+        self._threads = limits.max_threads_per_block or _MAX_INT
+        self._shared = limits.shared_memory_per_block_optin or _MAX_INT
 
     @property
     def device(self) -> DeviceSpec:
@@ -97,70 +101,99 @@ class Kernel:
         stream: StreamLike = None,
     ) -> None:
         """Queue the kernel. `grid` counts blocks. Arguments are buffers, or ctypes or NumPy scalars."""
-        loaded, limits = self._loaded, self._limits
+        loaded = self._loaded
         queue = queue_for(stream, loaded.space, loaded.index)
-        queue.require_device(loaded, "the kernel")
-        blocks = _dimensions(grid, "grid", limits.max_grid_dim)
-        threads = _dimensions(block, "block", limits.max_block_dim)
-        if prod(threads) > (limits.max_threads_per_block or _MAX_UINT32):
-            raise ValueError(
-                f"a block of {threads} is over this device's {limits.max_threads_per_block} threads"
+        blocks = _dimensions(grid, "grid", self._grid)
+        x, y, z = threads = _dimensions(block, "block", self._block)
+        if x * y * z > self._threads:
+            raise ValueError(f"a block of {threads} is over this device's {self._threads} threads")
+        if type(shared_memory) is not int or not 0 <= shared_memory <= self._shared:
+            shared_memory = integer(shared_memory, "shared_memory", 0, self._shared)
+
+        # What this queue has used before is known to be open, and needs no noting.
+        token = queue.token
+        fresh: list[Owner] = [] if loaded.noted is token else [self._module]
+        values: list[Any] = []
+        for argument in args:
+            if type(argument) is not Buffer and not isinstance(argument, host.VALUE_TYPES):
+                argument = self._convert(argument, len(values), queue)
+            if type(argument) is Buffer:
+                memory = argument._memory
+                if memory.noted is not token or memory.index != loaded.index:
+                    fresh.append(self._reachable(argument, len(values)))
+                argument = argument._argument
+            values.append(argument)
+        if self._sizes is not None and [*map(host.size_of, values)] != self._sizes:
+            sizes = [*map(host.size_of, values)]
+            raise TypeError(
+                f"{self._name!r} takes {len(self._sizes)} arguments of {self._sizes} bytes, "
+                f"and got {len(sizes)} of {sizes}"
             )
-        most_shared = limits.shared_memory_per_block_optin or _MAX_UINT32 >> 1
-        shared_memory = integer(shared_memory, "shared_memory", 0, most_shared)
-        converted = [self._convert(argument, position, queue) for position, argument in enumerate(args)]
-        buffers = [value for value in converted if isinstance(value, Buffer)]
-        values = [value._argument if isinstance(value, Buffer) else value for value in converted]
-        self._check_sizes(tuple(map(host.size_of, values)))
-        queue.submit(
-            [loaded, *(buffer._memory for buffer in buffers)],
-            lambda: loaded.space.work.launch(
-                self._handle, blocks, threads, shared_memory, queue.handle, values
-            ),
-        )
+
+        launch = loaded.space.work.launch
+        if fresh:
+            queue.require_device(loaded, "the kernel")
+            resources = [each._memory if isinstance(each, Buffer) else each._owned for each in fresh]
+            queue.submit(
+                resources, partial(launch, self._handle, blocks, threads, shared_memory, queue.handle, values)
+            )
+        else:
+            with queue.guard:
+                launch(self._handle, blocks, threads, shared_memory, queue.handle, values)
 
     def _convert(self, argument: Any, position: int, queue: Queue) -> Any:
-        """A buffer, or a ctypes object that holds the argument's bytes."""
-        what = f"argument {position} of {self._name!r}"
-        if isinstance(argument, host.VALUE_TYPES):
-            return argument
-        if isinstance(argument, Buffer) or hasattr(argument, "__cuda_array_interface__"):
-            buffer, producer = as_buffer(argument, queue.space, what)
+        """A buffer over another library's array, or a ctypes object that holds a scalar's bytes."""
+        if hasattr(argument, "__cuda_array_interface__"):
+            buffer, producer = as_buffer(argument, queue.space, self._argument_name(position))
             if producer:
                 order(producer, queue)
-            if not buffer._memory.on_host and buffer._memory.index != queue.index:
-                raise InvalidDeviceError(
-                    f"{what} is on {buffer.device}, but the kernel runs on {self.device}: copy() it there"
-                )
             return buffer
         try:
             view = memoryview(argument)
         except (TypeError, ValueError):
             raise TypeError(
-                f"{what} is a {type(argument).__name__}, which has no size in C: "
+                f"{self._argument_name(position)} is a {type(argument).__name__}, which has no size in C: "
                 "pass a Buffer, or a scalar such as ctypes.c_int32(1) or numpy.float32(1)"
             ) from None
         if view.ndim or holds_objects(view):
-            raise TypeError(f"{what} is in host memory, which a kernel cannot read: copy() it to a Buffer")
+            raise TypeError(
+                f"{self._argument_name(position)} is in host memory, which a kernel cannot read: "
+                "copy() it to a Buffer"
+            )
         return host.bytes_value(view)
 
-    def _check_sizes(self, sizes: tuple[int, ...]) -> None:
-        if self._sizes is not None and sizes != self._sizes:
-            raise TypeError(
-                f"{self._name!r} takes {len(self._sizes)} arguments of {list(self._sizes)} bytes, "
-                f"and got {len(sizes)} of {list(sizes)}"
+    def _reachable(self, buffer: Buffer, position: int) -> Buffer:
+        memory, loaded = buffer._memory, self._loaded
+        if memory.space is not loaded.space or not (memory.on_host or memory.index == loaded.index):
+            what = self._argument_name(position)
+            require_platform(memory.space, loaded.space, what)
+            raise InvalidDeviceError(
+                f"{what} is on {buffer.device}, but the kernel on {self.device}: copy() it there"
             )
+        return buffer
+
+    def _argument_name(self, position: int) -> str:
+        return f"argument {position} of {self._name!r}"
 
     def __repr__(self) -> str:
         return f"<gpurt kernel {self._name!r} on {self.device}>"
 
 
-def _dimensions(value: Any, what: str, limits: Dim3 | None) -> Dim3:
-    sizes = tuple(value) if isinstance(value, tuple | list) else (value,)
-    if not 1 <= len(sizes) <= 3:
+def _dimensions(value: Any, what: str, limits: Dim3) -> Dim3:
+    if type(value) is int and 0 < value <= limits[0]:
+        return value, 1, 1
+    sizes = value if isinstance(value, (tuple, list)) else (value,)
+    if not 0 < len(sizes) <= 3:
         raise ValueError(f"{what} has one to three dimensions, not {len(sizes)}")
-    x, y, z = (
-        integer(size, f"{what} {axis}", 1, limit or _MAX_UINT32)
-        for size, axis, limit in zip((*sizes, 1, 1), "xyz", limits or (0, 0, 0), strict=False)
-    )
+    x, y, z = sizes if len(sizes) == 3 else (*sizes, 1, 1)[:3]
+    if not (
+        type(x) is type(y) is type(z) is int
+        and 0 < x <= limits[0]
+        and 0 < y <= limits[1]
+        and 0 < z <= limits[2]
+    ):
+        x, y, z = (
+            integer(size, f"{what} {axis}", 1, limit)
+            for size, axis, limit in zip((x, y, z), "xyz", limits, strict=True)
+        )
     return x, y, z

@@ -56,7 +56,10 @@ class Resource:
     def let_go(self) -> None:
         self._holds.pop()
         if not self._holds and _take(self._ticket):
-            self.space.release(self)
+            self.release()
+
+    def release(self) -> None:
+        self.space.release(self)
 
     def close(self) -> None:
         if _take(self._open):
@@ -73,7 +76,7 @@ class Resource:
 
     def release_quietly(self) -> None:
         try:
-            self.space.release(self)
+            self.release()
         except Error:
             pass
 

@@ -197,8 +197,12 @@ class Runtime:
         if self.workspace:
             self.workspace.forbid_device_wait()
         # Another library's own context may be current on that device, beside the primary one.
-        if self.driver.no_context_status and self.current_index() == index:
-            self.check_wait(self.wait())
+        if self.driver.no_context_status:
+            thread = self.thread()
+            if status := thread.read():
+                self.index_after_failed_read(status)
+            elif thread.cell[0] == index:
+                self.check_wait(self.wait())
         with guard:
             self.check_wait(self.wait())
         if self.workspace:

@@ -161,7 +161,8 @@ def queue_for(stream: StreamLike, space: Workspace, index: int) -> Queue:
         queue = space.current_queue(index)
     elif isinstance(stream, Stream):
         queue = stream._queue
-        require_platform(queue.space, space, "the stream")
+        if queue.space is not space:
+            require_platform(queue.space, space, "the stream")
     elif hasattr(stream, "__cuda_stream__"):
         queue = _queue_of_foreign(stream, space, index)
     else:
@@ -227,43 +228,21 @@ def _queue_of_handle(space: Workspace, handle: int, index: int) -> Queue:
 class StreamGuard(Decorator):
     """Makes a stream and its device current, then restores both. Like a device guard, it can be shared."""
 
-    __slots__ = ("_stream", "_synchronize")
-
-    def __init__(self, stream: Stream, synchronize: bool) -> None:
-        self._stream = stream
-        self._synchronize = synchronize
+    __slots__ = ("_stream", "_waits")  # set by its maker: an `__init__` would cost a tenth of its time
+    _stream: Stream
+    _waits: bool
 
     def __enter__(self) -> Stream:
-        stream = self._stream
-        queue = stream._queue
+        queue = self._stream._queue
         if queue.closed:
             raise ValueError(queue.closed_message)
-        guard = queue.guard
-        try:
-            thread = guard._threads.state
-        except AttributeError:
-            thread = queue.space.runtime.thread()
-        level, streams = thread.level, thread.streams
-        displaced = streams.get(queue.index)
-        try:
-            guard.__enter__()
-        except BaseException as error:
-            if thread.level is not level:  # Ctrl-C came just as the switch was done
-                guard.__exit__(None, error, None)
-            raise
-        level.stream, streams[queue.index] = displaced, stream
-        return stream
+        queue.guard.__enter__(self._stream)
+        return self._stream
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         queue = self._stream._queue
-        try:
-            thread = queue.guard._threads.state
-            level = thread.level.outer
-            thread.streams[queue.index], level.stream = level.stream, None
-        except AttributeError:
-            pass  # after a fork, or on the wrong thread: the device guard knows which
         queue.guard.__exit__(kind, error, traceback)
-        if self._synchronize and not queue.closed and not queue.space.runtime.forked:
+        if self._waits and not queue.closed and not queue.space.runtime.forked:
             try:
                 queue.synchronize()
             except Error:

@@ -81,7 +81,13 @@ class WorkApi:
 
     def stream(self, s: StreamLike, *, synchronize: bool = False) -> StreamGuard:
         """A guard that makes a stream and its device current and restores both; it can wait on exit."""
-        return StreamGuard(self._as_stream(s), synchronize)
+        guard = StreamGuard()
+        guard._waits = synchronize
+        if isinstance(s, Stream) and s._queue.space.runtime is self._devices.runtime and not s._queue.closed:
+            guard._stream = s
+        else:
+            guard._stream = self._as_stream(s)
+        return guard
 
     def malloc(self, nbytes: int, device: DeviceLike = None) -> Buffer:
         """Allocate device memory, with its contents undefined."""
@@ -147,8 +153,8 @@ class WorkApi:
     def capture(self, stream: StreamLike = None) -> AbstractContextManager[Graph]:
         """A context manager that records a stream's work, by default a new one's, and yields a `Graph`."""
         if stream is not None:
-            return graphs.capture(self._as_stream(stream))
-        return graphs.capture(Stream.__new__(Stream)._create(*self._locate(None), 0))
+            return graphs.capture(self.stream(stream))
+        return graphs.capture(self.stream(Stream.__new__(Stream)._create(*self._locate(None), 0)))
 
 
 def _malloc(space: Workspace, index: int, nbytes: int) -> Buffer:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 
 from gpurt._drivers.thread_device import ThreadDeviceDriver
 from gpurt._errors import DriverError, NotSupportedError
@@ -95,8 +96,12 @@ class SimulatedDriver(ThreadDeviceDriver):
     def memory_info(self, index: int) -> tuple[int | None, int | None]:
         return self._work.memory.available(index), self.properties(index).total_memory
 
-    def synchronize(self, index: int) -> None:
-        self._work.synchronize_device(index)
+    def prepare_wait(self) -> Callable[[], int]:
+        def wait() -> int:
+            self._work.synchronize_device(self._current.cell[0])
+            return 0
+
+        return wait
 
     def profiler(self) -> _NoProfiler:
         return _NoProfiler()

@@ -21,7 +21,7 @@ def capture(gpu):
     """`gpu.capture`, on a platform that has graphs. tests/drivers pins which of the stand-ins do."""
     try:
         with gpu.capture():
-            pass
+            return gpu.capture
     except gpurt.NotSupportedError as error:
-        pytest.skip(str(error))
-    return gpu.capture
+        reason = str(error)
+    pytest.skip(reason)

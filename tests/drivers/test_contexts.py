@@ -82,6 +82,11 @@ def test_f15_hip_is_left_with_no_error_of_ours(stand_in):
             failing()
         assert driver.library.hipPeekAtLastError() == 0
 
+    theirs, buffer = driver.library.hipSetDevice(99), gpu.malloc(4)
+    gpu.memset(buffer, 1, non_blocking=True)
+    assert not gpu.current_stream().query()
+    assert driver.library.hipGetLastError() == theirs != 0, "polling must not hide another library's error"
+
 
 @pytest.mark.parametrize("what", ["device", "stream", "event"])
 def test_waits_release_the_gil(stand_in, what):

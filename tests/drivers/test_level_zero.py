@@ -45,7 +45,14 @@ def test_f9_the_gpu_is_found_after_someone_asked_for_npus_alone():
     assert child.evaluate(NAMES, standins.setup("xpu", 1, npu=True).env, setup) == ["Intel Stand-in 0"]
 
 
-@pytest.mark.parametrize("loader", LOADERS)
+def test_the_oldest_loader_describes_devices_and_names_what_streams_need():
+    env = standins.setup("xpu-old", loader=LOADERS[-1]).env
+    setup = "assert gpurt.properties(1).arch == 'pvc' and gpurt.malloc(4).ptr"
+    reason = child.evaluate("gpurt.Stream()", env, setup)
+    assert reason.startswith("NotSupportedError") and "zeCommandListHostSynchronize" in reason
+
+
+@pytest.mark.parametrize("loader", LOADERS[:-1])
 @pytest.mark.parametrize("variant", ["xpu", "xpu-old"])
 def test_each_loader_works_over_each_driver(loader, variant):
     machine = standins.setup(variant, loader=loader, validation=False)

@@ -30,7 +30,7 @@ def searching(machine, *folders):
 
 
 def unique(platform):
-    """Makes gpurt look for a name that no library of this machine has, so that the system's search is empty."""
+    """Makes gpurt look for a name that no library of this machine has."""
     return f"""
 import importlib
 vendor = importlib.import_module("gpurt._drivers.{platform}")
@@ -192,7 +192,7 @@ def test_f4_windows_prefers_the_newest_hip_that_sees_the_card(newest_sees_the_ca
         newest = put(machine.path, tmp_path / "bin/amdhip64_7.dll")
     else:
         (tmp_path / "bin").mkdir()
-        blind = b"int hipGetDeviceCount(int *count) { *count = 0; return 100; } int hipGetLastError() { return 0; }"
+        blind = b"int hipGetDeviceCount(int *count) { return 100; } int hipGetLastError() { return 0; }"
         command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "bin/amdhip64_7.dll"]
         subprocess.run(command, input=blind, check=True)
     older = put(standins.build("hip6"), tmp_path / "bin/amdhip64_6.dll")
@@ -208,5 +208,7 @@ def test_macos_has_no_gpu():
     env = searching(machine, machine.path.parent) | {
         f"GPURT_{name}_LIBRARY": None for name in ("HIP", "MUSA", "XPU")
     }
-    setup = "import ctypes, sys; sys.platform = 'darwin'; assert gpurt.device_count() == 0 and not gpurt.available()"
+    setup = (
+        "import ctypes, sys; sys.platform = 'darwin'; assert not (gpurt.device_count() or gpurt.available())"
+    )
     assert "no driver for this operating system" in child.evaluate("gpurt.properties()", env, setup)

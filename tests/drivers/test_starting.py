@@ -50,7 +50,8 @@ def test_f11_the_calls_that_promise_not_to_start_the_driver_do_not(platform):
     setup = f"""
 from tests.support.standins import Driver
 assert gpurt.available() and gpurt.platform().name == gpurt.name == {platform!r}
-assert gpurt.available_platforms() == [gpurt.{platform}] and gpurt.library_path() and not gpurt.is_initialized()
+assert gpurt.available_platforms() == [gpurt.{platform}]
+assert gpurt.library_path() and not gpurt.is_initialized()
 before = Driver({platform!r}).started()
 gpurt.device_count()
 """
@@ -60,7 +61,8 @@ gpurt.device_count()
 
 def test_f30_the_first_platform_wins_unless_the_user_names_one():
     both = standins.setup("cuda", 1).env | standins.setup("hip", 3).env
-    expression = "gpurt.device_count(), gpurt.properties('cuda:0').platform, 'libcuda' in open('/proc/self/maps').read()"
+    expression = "gpurt.device_count(), gpurt.properties('cuda:0').platform, "
+    expression += "'libcuda' in open('/proc/self/maps').read()"
     assert child.evaluate(expression, both) == [1, "cuda", True]
     assert child.evaluate(expression, both | {"GPURT_PLATFORM": " ROCm "}) == [3, "hip", False]
 
@@ -71,6 +73,7 @@ def test_platforms_work_side_by_side():
         """
         import os, pytest, gpurt
         assert gpurt.platform("rocm") is gpurt.hip and gpurt.platform("level_zero") is gpurt.xpu
+        assert gpurt.device_count() == 2
         with gpurt.device("xpu:1"), gpurt.hip.device("cuda:1"):
             assert [each.current_device() for each in gpurt.available_platforms()] == [0, 1, 0, 1]
         os.environ["GPURT_PLATFORM"] = "hip"

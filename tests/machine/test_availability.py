@@ -66,7 +66,7 @@ def test_f7_a_version_mismatch_is_no_ground_for_a_prediction(tree, tmp_path, ver
 
 def test_a_loader_with_no_compute_runtime_is_no_ground_for_a_prediction(tree):
     env = standins.setup("xpu").env | {"GPURT_SYSROOT": tree.intel(), "ZE_ENABLE_ALT_DRIVERS": None}
-    hide = "import gpurt._drivers.level_zero as ze; ze.GPU_DRIVERS = ('libabsent.so.1',)"
+    hide = "import gpurt._drivers.level_zero as ze; ze.GPU_DRIVER = ze.GPU_DRIVER._replace(linux_names=())"
     assert ask("gpurt.xpu.available()", env, hide)[1] == 1  # the answer depends on this machine
 
 

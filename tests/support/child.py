@@ -7,12 +7,15 @@ import sys
 import textwrap
 from pathlib import Path
 
+from gpurt._choosing.ranks import RANK_VARIABLES
+
 ROOT = Path(__file__).resolve().parents[2]
 PLATFORM_NAMES = ("cuda", "hip", "musa", "xpu")
 # Variables by which the machine that runs the tests could change what gpurt or a driver does.
 _STEERING = (
     *("GPURT_", "STANDIN_", "CUDA_", "HIP_", "ROCR_", "ROCM_", "HSA_", "MUSA_", "ZE_", "ZES_", "ZEL_"),
     *("ONEAPI_", "INTEL_LIBITT", "NVTX_", "LD_LIBRARY_PATH", "PYTHONDONTWRITEBYTECODE"),
+    *RANK_VARIABLES,
 )
 
 

@@ -11,7 +11,7 @@ from gpurt._drivers.level_zero import abi
 from gpurt._drivers.level_zero.properties import DECLINED, extension, read_memory, read_properties
 from gpurt._drivers.level_zero.structs import listed
 from gpurt._drivers.thread_device import ThreadDeviceDriver
-from gpurt._loader import LibrarySpec, places
+from gpurt._loader import LibrarySpec, Search, places
 from gpurt._loader.library import Library
 from gpurt._record import Record
 from gpurt._text import printable
@@ -20,13 +20,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from gpurt._drivers import Profiler
+    from gpurt._drivers import Call, Profiler
     from gpurt._drivers.level_zero.sysman import Sysman
     from gpurt._drivers.level_zero.work import LevelZeroWork
     from gpurt._platforms import Platform
     from gpurt._properties import Properties
 
-GPU_DRIVERS = ("libze_intel_gpu.so.1", "libze_intel_gpu_legacy1.so.1")
+GPU_DRIVER = LibrarySpec(
+    linux_names=("libze_intel_gpu.so.1", "libze_intel_gpu_legacy1.so.1"),
+    windows_names=(),
+    required_symbol="zeGetGlobalProcAddrTable",
+)
 
 
 class Device(Record):
@@ -57,9 +61,20 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
         names = (name for name, value in vars(abi).items() if name.startswith("ZE_RESULT_") and value == code)
         return next(names, None)
 
+    def missing_part(self) -> str | None:
+        """Why the loader would find no GPU driver. Loading one, as the loader will, does not start it."""
+        if places.WINDOWS or os.environ.get("ZE_ENABLE_ALT_DRIVERS"):
+            return None
+        # The loader's own run path counts too. Once a driver is loaded, the loader finds it by its soname.
+        search = Search(GPU_DRIVER._replace(folders=(os.path.dirname(self.library.path),)))
+        if next(search.libraries(), None):
+            return None
+        faults = "".join(f" ({path}: {reason})" for path, reason in search.failures.items())
+        return printable(f"Intel's compute runtime is missing{faults}: install libze-intel-gpu1")
+
     def start(self) -> int:
         # With no driver behind them, some loaders crash on the process's second start, whoever makes it.
-        if missing := missing_compute_runtime():
+        if missing := self.missing_part():
             self.no_device_reason = missing
             return 0
         # PyTorch sees only the first family's discrete GPUs, or else its integrated ones: those come first.
@@ -128,16 +143,25 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
             free = self._sysman.free_memory(device)
         return min(free, total) if free and total else free, total or None
 
-    def synchronize(self, index: int) -> None:
-        device = self.devices[index]
-        if not (
-            device.version >= (1, 14)
-            and self.api.has("synchronize")
-            and self.api.answered("synchronize", device.handle, declining=DECLINED)
-        ):
-            self._synchronize_known_work(index)
-        elif self._work:
-            self._work.retire_barriers()
+    def prepare_wait(self) -> Call:
+        current, exported = self._current, self.api.has("synchronize")
+        waits = [
+            self.api.prepare("synchronize", abi.Handle.from_param(device.handle), may_block=True)
+            if exported and device.version >= (1, 14)
+            else lambda: abi.ZE_RESULT_ERROR_UNSUPPORTED_FEATURE
+            for device in self.devices
+        ]
+
+        def wait() -> int:
+            status = waits[current.cell[0]]()
+            if status and status in DECLINED:
+                self._synchronize_known_work(current.cell[0])
+                return 0
+            if self._work:
+                self._work.retire_barriers()
+            return status
+
+        return wait
 
     def _synchronize_known_work(self, index: int) -> None:
         if self._work:
@@ -168,21 +192,6 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
 
         self._work = LevelZeroWork(self)
         return self._work
-
-
-def missing_compute_runtime() -> str | None:
-    """Why the loader would find no GPU driver. Loading one, as the loader will, does not start it."""
-    if places.WINDOWS or os.environ.get("ZE_ENABLE_ALT_DRIVERS"):
-        return None
-    complaints = []
-    for name in GPU_DRIVERS:
-        try:
-            Library(name)
-        except (OSError, UnicodeError) as error:
-            complaints.append(printable(str(error)))
-        else:
-            return None
-    return f"Intel's compute runtime is missing ({complaints[0]}): install libze-intel-gpu1"
 
 
 DRIVER = LevelZeroDriver

@@ -54,7 +54,6 @@ ZE_DEVICE_MODULE_FLAG_FP16 = 1
 ZE_DEVICE_MODULE_FLAG_FP64 = 2
 
 ZE_DEVICE_IP_VERSION_EXT_NAME = b"ZE_extension_device_ip_version"
-ZE_EU_COUNT_EXT_NAME = b"ZE_extension_eu_count"
 ZE_DEVICE_MEMORY_PROPERTIES_EXT_NAME = b"ZE_extension_device_memory_properties"
 ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME = b"ZE_extension_device_usablemem_size_properties"
 

@@ -106,7 +106,10 @@ def _architecture(ip_version: int) -> tuple[str | None, tuple[int, int] | None]:
 
 def _xe_cores(api: Bindings, device: Device) -> int:
     basics = device.basics
-    units = extension(api, device, abi.ZE_EU_COUNT_EXT_NAME, abi.ze_eu_count_ext_t).numTotalEUs
+    count = abi.ze_eu_count_ext_t()  # Intel's driver filled this for years before it listed the extension
+    unknown_struct = (abi.ZE_RESULT_ERROR_INVALID_ARGUMENT,)
+    api.answered("properties", device.handle, abi.ze_device_properties_t(count), declining=unknown_struct)
+    units = count.numTotalEUs
     if units and basics.numEUsPerSubslice:
         return int(units // basics.numEUsPerSubslice)
     return int(basics.numSlices * basics.numSubslicesPerSlice)  # this may count disabled ones

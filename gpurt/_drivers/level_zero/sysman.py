@@ -86,8 +86,7 @@ class Sysman:
     def _locate(self, device: Device) -> tuple[int | None, int | None]:
         """Sysman's handle for the device's card, and the tile if the device is only one."""
         if _legacy_mode():  # then zesInit must not be called, and the core handle serves
-            is_tile = device.basics.flags & abi.ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE
-            return device.handle, device.basics.subdeviceId if is_tile else None
+            return device.handle, _tile_of(device)
         if self._drivers is None:
             started = self._api.answered("sysman_init", 0, declining=_CANNOT_TELL)
             self._drivers = listed(self._api.sysman_drivers, Handle) if started else []
@@ -100,6 +99,13 @@ class Sysman:
             ):
                 return card.value, tile.value if is_tile.value else None
         return None, None
+
+
+def _tile_of(device: Device) -> int | None:
+    if device.basics.flags & abi.ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE:
+        return int(device.basics.subdeviceId)
+    # In the flat hierarchy a tile bears no flag, but its UUID ends in its number plus one.
+    return device.basics.uuid[15] - 1 if device.basics.uuid[15] else None
 
 
 def _legacy_mode() -> bool:

@@ -132,7 +132,9 @@ class LevelZeroWork(EventWork, KernelWork):
     def end_capture(self, stream: int) -> int:
         with self.lock:
             self.capturing.discard(stream)
-            recording = created(self.api.end_capture, stream, None)
+            return created(self.api.end_capture, stream, None)
+
+    def instantiate(self, recording: int) -> int:
         try:
             graph = created(self.api.instantiate, recording, None)
         except BaseException:
