@@ -36,7 +36,9 @@ def with_gpurt(gpu, work):
         RECORD: "event.record(stream)",
         STREAM: "with gpu.stream(stream): pass",
     }
-    return DEVICE_CALLS | (statements if work else {}), work | {"gpu": gpu}
+    # By imported name, which is how the peers' wrappers are called.
+    names = {name: getattr(gpu, name) for name in ("current_device", "set_device", "synchronize", "device")}
+    return OWN_CALLS | (statements if work else {}), work | names | {"gpu": gpu}
 
 
 def bare_devices(get_device, get_current, set_current, wait, wanted, kind):
@@ -272,6 +274,7 @@ def contenders(platform, hardware):
     found = {
         "gpurt": with_gpurt(gpu, work),
         "top level": with_gpurt(gpurt, {}),
+        "as attribute": (DEVICE_CALLS, {"gpu": gpurt}),
         "ctypes": with_bare_cuda(work),
     }
     found |= {"cuda-bindings": with_cuda_bindings(), "cuda.core": with_cuda_core(work)}

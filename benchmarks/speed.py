@@ -46,13 +46,14 @@ from ctypes import CDLL, byref, c_int, c_size_t, create_string_buffer
 cuda, value, text = CDLL("libcuda.so.1"), c_int(), create_string_buffer(256)
 assert not (cuda.cuInit(0) or cuda.cuDeviceGetCount(byref(value)) or cuda.cuDeviceGetName(text, 256, 0))
 assert not cuda.cuDeviceTotalMem_v2(byref(c_size_t()), 0)
-assert not any(cuda.cuDeviceGetAttribute(byref(value), number, 0) for number in (16, 75, 76))
+assert not (cuda.cuDeviceGetUuid_v2(text, 0) or cuda.cuDeviceGetPCIBusId(text, 32, 0))
+assert not any(cuda.cuDeviceGetAttribute(byref(value), number, 0) for number in ATTRIBUTES)
 """,
     "cuda-bindings": """
 from cuda.bindings import driver as cuda
 assert not (cuda.cuInit(0)[0] or cuda.cuDeviceGetCount()[0] or cuda.cuDeviceGetName(256, 0)[0])
-assert not cuda.cuDeviceTotalMem(0)[0]
-assert not any(cuda.cuDeviceGetAttribute(cuda.CUdevice_attribute(number), 0)[0] for number in (16, 75, 76))
+assert not (cuda.cuDeviceTotalMem(0)[0] or cuda.cuDeviceGetUuid(0)[0] or cuda.cuDeviceGetPCIBusId(32, 0)[0])
+assert not any(cuda.cuDeviceGetAttribute(cuda.CUdevice_attribute(number), 0)[0] for number in ATTRIBUTES)
 """,
     "cuda.core": """
 from cuda.core import Device
@@ -66,6 +67,7 @@ COLD_STARTS_ON_HARDWARE = {
 }
 TIMED = """
 import os, time
+ATTRIBUTES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 13, 16, 18, 36, 37, 38, 39, 75, 76, 81, 82, 97)
 began = time.perf_counter_ns()
 {}
 elapsed = time.perf_counter_ns() - began
@@ -130,6 +132,8 @@ def main():
     if options.hardware:
         env.pop("PYTHONDONTWRITEBYTECODE", None)
         scripts |= {name: script for name, script in COLD_STARTS_ON_HARDWARE.items() if find_spec(name)}
+        if not (find_spec("cuda") and find_spec("cuda.core") and find_spec("cuda.bindings")):
+            parser.error("the peers are missing: pip install cuda-bindings cuda-core")
 
     def calls(platform, env):
         hardware = ["--hardware"] * options.hardware
@@ -160,6 +164,16 @@ def main():
         for what, row in times.items()
         if "top level" in row
     ]
+    for what, row in times.items():
+        if "as attribute" in row:
+            best = min(row[peer] for peer in TARGETS[what][0])
+            rows.append(
+                [
+                    f"{what}, looked up on `gpurt` each time, over the faster peer",
+                    f"{row['as attribute'] / best:.2f}x",
+                    "",
+                ]
+            )
     added = resident["gpurt"] - resident["ctypes"]
     rows.append(
         [

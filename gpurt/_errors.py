@@ -6,6 +6,10 @@ class Error(RuntimeError):
 
     __module__ = "gpurt"
 
+    def _explained(self, detail: str) -> "Error":
+        """A fresh error for the same failure, with `detail` after the message."""
+        return type(self)(f"{self}{detail}")
+
 
 class NotAvailableError(Error):
     """There is no library or no device. The message lists what was tried and why it failed."""
@@ -47,7 +51,6 @@ class DriverError(Error):
         return type(self), (str(self), self.platform, self.call, self.code, self.name), self.__dict__
 
     def _explained(self, detail: str) -> "DriverError":
-        """A fresh error for the same failure, with `detail` after the message."""
         return type(self)(f"{self}{detail}", self.platform, self.call, self.code, self.name)
 
 

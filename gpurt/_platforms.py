@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpurt._errors import InvalidDeviceError
+import gpurt
 from gpurt._record import Record
 
 
@@ -81,7 +81,7 @@ def lookup(spelling: object) -> Platform:
     """Like `find`, but an unknown name raises."""
     platform = find(spelling) if isinstance(spelling, str) else None
     if platform is None:
-        raise InvalidDeviceError(f"unknown platform {spelling!r}: use one of {accepted_names()}")
+        raise gpurt.InvalidDeviceError(f"unknown platform {spelling!r}: use one of {accepted_names()}")
     return platform
 
 

@@ -46,6 +46,16 @@ class Properties(Record):
         return dict(self.__dict__)
 
 
+def decode(raw: bytes) -> str:
+    """A driver's C string as printable text, whatever its encoding."""
+    text = raw.partition(b"\0")[0].decode(errors="replace").strip()
+    if text.isprintable():
+        return text
+    from gpurt._text import printable
+
+    return printable(text)
+
+
 def format_uuid(raw: bytes) -> str | None:
     """A driver's 16 bytes as 8-4-4-4-12 text. All zeros mean that it has none."""
     text = raw.hex()

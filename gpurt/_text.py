@@ -6,8 +6,3 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def decode(raw: bytes) -> str:
-    """A driver's C string as printable text, whatever its encoding."""
-    return printable(raw.partition(b"\0")[0].decode(errors="replace").strip())

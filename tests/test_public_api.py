@@ -48,7 +48,12 @@ def describe(name, thing):
     fields = f" has {' '.join(field for field in thing._fields if field[0] != '_')}" if is_record else ""
     yield name + fields, thing.__doc__
     for member, value in sorted(vars(thing).items()):
-        constructor = member == "__init__" and thing not in (*RESULTS, gpurt.Buffer, gpurt.Graph, gpurt.Machine)
+        constructor = member == "__init__" and thing not in (
+            *RESULTS,
+            gpurt.Buffer,
+            gpurt.Graph,
+            gpurt.Machine,
+        )
         if member.startswith("build_extension"):
             continue  # these are setuptools' own hooks
         if member[0] != "_" or member in (*PROTOCOLS, "__int__") or constructor:

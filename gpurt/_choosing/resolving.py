@@ -10,7 +10,7 @@ from gpurt._device_spec import DeviceSpec, parse
 from gpurt._errors import Error, InvalidDeviceError, NotAvailableError, NotSupportedError
 from gpurt._machine import availability
 from gpurt._platforms import PLATFORMS, accepted_names, find, lookup
-from gpurt._runtime import selection
+from gpurt._runtime import registry, selection
 from gpurt._runtime.registry import runtime_for
 
 TYPE_CHECKING = False
@@ -71,7 +71,7 @@ def read(spec: object) -> tuple[str, int | None]:
 
 def choose(name: str, asked: object) -> Platform | None:
     """The working platform that a name from `read` stands for. None is the CPU."""
-    forced = selection.forced()
+    forced = registry.forced()
     if name == "cpu":
         return None
     selected = _selected() if name in ("auto", "gpu", "cuda") else None

@@ -6,7 +6,7 @@ The runtime has checked every argument before a driver sees it.
 
 from __future__ import annotations
 
-from gpurt._errors import NotSupportedError
+import gpurt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from typing import Protocol
 
     from gpurt._drivers.work import Work
-    from gpurt._errors import DriverError
     from gpurt._platforms import Platform
     from gpurt._properties import Properties
 
@@ -61,7 +60,7 @@ class Driver:
         raise NotImplementedError
 
     def attribute(self, number: int, index: int) -> int:
-        raise NotSupportedError(f"{self.platform.name} has no numbered attributes: use properties()")
+        raise gpurt.NotSupportedError(f"{self.platform.name} has no numbered attributes: use properties()")
 
     def can_access_peer(self, index: int, peer: int) -> bool:
         """The two indices differ."""
@@ -98,6 +97,6 @@ class Driver:
     def forget_failure(self, status: int) -> None:
         """Called after each failed call, for a library that would remember it."""
 
-    def error(self, operation: str, status: int) -> DriverError:
+    def error(self, operation: str, status: int) -> gpurt.DriverError:
         """The error for a call that returned `status`. Prepared calls go by the names above."""
         raise NotImplementedError

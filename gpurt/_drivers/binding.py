@@ -9,23 +9,20 @@ from __future__ import annotations
 
 from ctypes import c_void_p
 
+import gpurt
 from gpurt._drivers import Driver
-from gpurt._errors import DriverError, NotSupportedError, OutOfMemoryError
-from gpurt._text import printable
+from gpurt._namespace import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from functools import partial
     from typing import Any
 
     from gpurt._drivers import Call
-    from gpurt._loader.library import Library
+    from gpurt._loader import Library
     from gpurt._platforms import Platform
 
     Table = dict[str, tuple[Any, ...]]
-else:
-    from _functools import partial  # `functools` itself would double the import time
 
 _STARTING = ("init", "init_drivers", "count")
 
@@ -96,11 +93,15 @@ class Bindings:
         function = self._library.function(self._table[operation][0], hold_gil=not may_block)
         if function is None:
             raise self._missing(operation)
-        call: Call = partial(function, *arguments) if arguments else function
+        if arguments:  # `functools` itself is slow to import
+            function = import_module("_functools").partial(function, *arguments)
+        call: Call = function
         return call
 
-    def _missing(self, operation: str) -> NotSupportedError:
-        return NotSupportedError(
+    def _missing(self, operation: str) -> gpurt.NotSupportedError:
+        from gpurt._text import printable
+
+        return gpurt.NotSupportedError(
             f"{printable(self._library.path)} is too old: it lacks {self._table[operation][0]}. "
             "Update the GPU driver."
         )
@@ -144,8 +145,9 @@ class NativeDriver(Driver):
     def error_name(self, code: int) -> str | None:
         raise NotImplementedError
 
-    def error(self, operation: str, status: int) -> DriverError:
+    def error(self, operation: str, status: int) -> gpurt.DriverError:
         from gpurt._drivers.remedies import remedy
+        from gpurt._text import printable
 
         self.forget_failure(status)
         call = self.table[operation][0]
@@ -154,11 +156,11 @@ class NativeDriver(Driver):
         message = f"{call} failed with {name} ({number}) in {printable(self.library.path)}."
         if advice := remedy(self.platform.name, status, starting=operation in _STARTING):
             message += " " + advice
-        kind = OutOfMemoryError if status in self.out_of_memory_codes else DriverError
+        kind = gpurt.OutOfMemoryError if status in self.out_of_memory_codes else gpurt.DriverError
         return kind(message, self.platform.name, call, status, name)
 
     def call_error(self, operation: str, status: int) -> Exception:
         error = self.error(operation, status)
         if status in self.unsupported_codes and operation not in _STARTING:
-            return NotSupportedError(f"{error} This driver or device does not support the call.")
+            return gpurt.NotSupportedError(f"{error} This driver or device does not support the call.")
         return error

@@ -7,8 +7,7 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, 
 from gpurt._drivers.binding import bind
 from gpurt._drivers.cuda_like import CudaLikeDriver
 from gpurt._loader import LibrarySpec
-from gpurt._properties import format_uuid
-from gpurt._text import decode
+from gpurt._properties import decode, format_uuid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from gpurt._drivers import Call, Profiler
     from gpurt._drivers.binding import Table
     from gpurt._drivers.work import Work
-    from gpurt._loader.library import Library
+    from gpurt._loader import Library
     from gpurt._platforms import Platform
 
 CUDA_ERROR_STUB_LIBRARY = 34

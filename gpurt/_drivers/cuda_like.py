@@ -6,8 +6,7 @@ from ctypes import byref, c_int, c_size_t, create_string_buffer
 
 from gpurt._drivers.binding import NativeDriver
 from gpurt._dtypes import native_dtypes
-from gpurt._properties import Properties, format_pci_address
-from gpurt._text import decode
+from gpurt._properties import Properties, decode, format_pci_address
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

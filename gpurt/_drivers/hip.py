@@ -7,8 +7,7 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from gpurt._drivers.binding import Returns
 from gpurt._drivers.cuda_like import CudaLikeDriver
 from gpurt._loader import LibrarySpec
-from gpurt._properties import format_uuid
-from gpurt._text import decode
+from gpurt._properties import decode, format_uuid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpurt._errors import DriverError
-from gpurt._text import decode
+from gpurt._properties import decode
 
 Dim3 = tuple[int, int, int]
 

@@ -8,7 +8,7 @@ from gpurt._text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpurt._runtime.runtime import Runtime
+    from gpurt._runtime import Runtime
 
 
 def one_line(text: object) -> str:

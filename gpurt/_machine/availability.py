@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpurt._machine.report import PlatformReport
     from gpurt._machine.scan import Scan
     from gpurt._platforms import Platform
-    from gpurt._runtime.runtime import Runtime
+    from gpurt._runtime import Runtime
 
 _ENVIRONMENTS_KEPT = 16
 

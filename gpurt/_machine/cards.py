@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from gpurt._machine.pci_ids import identify
 from gpurt._machine.report import Gpu
+from gpurt._properties import decode
 from gpurt._record import Record
-from gpurt._text import decode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from gpurt._loader import LibrarySpec, Search, files_on_disk, places
-from gpurt._loader.library import damage
+from gpurt._loader import LibrarySpec, Search, damage, in_process
+from gpurt._loader.fallbacks import explain, files_on_disk
 from gpurt._machine.report import PlatformReport
 from gpurt._namespace import import_module
 
@@ -24,7 +24,7 @@ def loaded_copy(platform: Platform) -> str | None:
     names = tuple(name for name in _spec(platform).names if "*" not in name)
     if not names or os.environ.get(platform.library_variable):
         return None
-    return next(filter(os.path.isabs, places.in_process(names)), None)
+    return next(filter(os.path.isabs, in_process(names)), None)
 
 
 def candidates(platform: Platform) -> list[str]:
@@ -44,4 +44,4 @@ def absence(platform: Platform) -> PlatformReport | None:
         if reason is None:
             return None
         search.failures[path] = reason
-    return PlatformReport("no-library", detail=search.explain())
+    return PlatformReport("no-library", detail=explain(search))

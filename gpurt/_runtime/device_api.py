@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from gpurt._device_spec import malformed, parse
-from gpurt._errors import DriverError, InvalidDeviceError, NotSupportedError
+import gpurt
+from gpurt._namespace import import_module
 from gpurt._platforms import PLATFORMS, find
-from gpurt._runtime import selection
-from gpurt._runtime.registry import APIS, UNBOUND, runtime_for, scope
-from gpurt._runtime.runtime import TAKE_SLOW_PATH
+from gpurt._runtime import TAKE_SLOW_PATH
+from gpurt._runtime.registry import APIS, UNBOUND, forced, runtime_for, scope, start_selected
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from gpurt._device_spec import DeviceLike
     from gpurt._platforms import Platform
     from gpurt._properties import Properties
+    from gpurt._runtime import Runtime
     from gpurt._runtime.guard import DeviceGuard
     from gpurt._runtime.memory_info import MemoryInfo
     from gpurt._runtime.profiling import CaptureRange, NamedRange
-    from gpurt._runtime.runtime import Runtime
 
 
 def device_api(name: str | None) -> DeviceApi:
     """The API of a platform, or of the top level for None."""
     return APIS.get(name) or APIS.setdefault(name, DeviceApi(None if name is None else PLATFORMS[name]))
+
+
+def _selection() -> Any:
+    """Imported late, since a program that finds its GPU never needs it."""
+    return import_module("gpurt._runtime.selection")
 
 
 def export(name: str, platform: str | None) -> object:
@@ -45,24 +51,33 @@ class DeviceApi:
         """This API's own runtime, with devices."""
         runtime: Runtime | None = self.runtime
         if runtime is UNBOUND:
-            runtime = runtime_for(self.platform) if self.platform else selection.start()
+            runtime = runtime_for(self.platform) if self.platform else start_selected()
         if runtime is None:
-            raise selection.nothing_selected()
+            raise _selection().nothing_selected()
         runtime.require_devices()
         self.runtime = runtime
         return runtime
 
     def locate(self, device: DeviceLike) -> tuple[Runtime, int]:
         """The started runtime and the checked index that a device argument means."""
+        if device is None or (type(device) is int and 0 <= device < 1 << 31):
+            runtime = self.started()
+            return runtime, runtime.check_index(device)
+        from gpurt._device_spec import parse
+
         name, index = parse(device)
         runtime = self.started() if name in (None, "gpu") else self._runtime_called(name or "", device)
         return runtime, runtime.check_index(index)
 
     def _runtime_called(self, name: str, device: DeviceLike) -> Runtime:
         if name == "cpu":
-            raise InvalidDeviceError("the CPU is not a GPU: this call needs a device such as 0 or 'cuda:0'")
+            raise gpurt.InvalidDeviceError(
+                "the CPU is not a GPU: this call needs a device such as 0 or 'cuda:0'"
+            )
         named = find(name)
         if named is None:
+            from gpurt._device_spec import malformed
+
             raise malformed(device)
         own = self.platform
         if (
@@ -70,12 +85,12 @@ class DeviceApi:
             and name == named.name
             and sum(name == row.torch_device for row in PLATFORMS.values()) > 1
         ):
-            selected = self.runtime if self.runtime is not UNBOUND else selection.start()
+            selected = self.runtime if self.runtime is not UNBOUND else start_selected()
             own = selected.platform if selected and selected.platform.torch_device == name else None
         if own is None:
             return runtime_for(named)
         if named is not own and name != own.torch_device:
-            raise InvalidDeviceError(
+            raise gpurt.InvalidDeviceError(
                 f"{device!r} is a device of {named.name}, not of {own.name}: "
                 f"use gpurt.{named.name}, or the top level"
             )
@@ -84,9 +99,10 @@ class DeviceApi:
     def available(self, *, verify: bool = False, timeout: float = 30) -> bool:
         """Whether there is a usable GPU. It starts no driver here; `verify` has a child process ask one."""
         from gpurt._machine.availability import status
+        from gpurt._runtime.selection import predict_with_status
 
         if self.platform is None:
-            return selection.predict_with_status(verify=verify, timeout=timeout)[1] == "ok"
+            return predict_with_status(verify=verify, timeout=timeout)[1] == "ok"
         return status(self.platform, verify=verify, timeout=timeout) == "ok"
 
     def device_count(self) -> int:
@@ -95,8 +111,8 @@ class DeviceApi:
             return self.runtime.count
         if self.platform:
             count = runtime_for(self.platform).start()
-        elif not (count := (selection.start() or UNBOUND).count):
-            selection.require_forced()
+        elif not (count := (start_selected() or UNBOUND).count):
+            _selection().require_forced()
         return count and self.started().count
 
     def properties(self, device: DeviceLike = None) -> Properties:
@@ -124,19 +140,23 @@ class DeviceApi:
     def set_device(self, device: DeviceLike) -> None:
         """Make a device current on this thread."""
         runtime = self.runtime
-        if type(device) is int and device in runtime.selectors:
-            status = runtime.selectors[device]()
-        else:
+        try:
+            select = runtime.selectors[device] if type(device) is int else None
+        except KeyError:
+            select = None
+        if select is None:
             runtime, index = self.locate(device)
-            status = runtime.selector(index)()
-        if status:
+            select = runtime.selector(index)
+        if status := select():
             raise runtime.driver.error("set_current", status)
 
     def device(self, device: DeviceLike) -> DeviceGuard:
         """A context manager and decorator that makes a device current, then restores what was there."""
-        guards = self.runtime.guards
-        if type(device) is int and device in guards:
-            return guards[device]
+        if type(device) is int:
+            try:
+                return self.runtime.guards[device]
+            except KeyError:
+                pass
         runtime, index = self.locate(device)
         return runtime.guard(index)
 
@@ -195,15 +215,17 @@ class DeviceApi:
         """Whether device `a` can address the memory of device `b`. A device is not its own peer."""
         (runtime, index), (other, peer) = self.locate(a), self.locate(b)
         if runtime is not other:
-            raise InvalidDeviceError(f"{a!r} and {b!r} are on different platforms, and peers are on one")
+            raise gpurt.InvalidDeviceError(
+                f"{a!r} and {b!r} are on different platforms, and peers are on one"
+            )
         driver = runtime.require_driver()
         return index != peer and driver.can_access_peer(index, peer)
 
     def library_path(self) -> str | None:
         """The path of the vendor's library that is in use, or None if there is none. It starts nothing."""
-        platform = self.platform or selection.predict()
+        platform = self.platform or _selection().predict()
         if platform is None:
-            selection.require_forced()
+            _selection().require_forced()
             return None
         driver = runtime_for(platform).open()
         return driver.library_path() if driver else None
@@ -212,17 +234,17 @@ class DeviceApi:
         """Whether gpurt has started the driver in this process, and found a device."""
         started = [runtime.platform for runtime in list(scope().runtimes.values()) if runtime.count]
         if self.platform is None:
-            selection.forced()
-        return bool(started) and (self.platform or selection.predict()) in started
+            forced()
+        return bool(started) and (self.platform or _selection().predict()) in started
 
     def api_version(self) -> tuple[int, ...]:
         """The interface version of the vendor's library, such as `(13, 2)`; not the kernel module's."""
         runtime = runtime_for(self.platform) if self.platform else self.started()
         try:
             runtime.start()
-        except DriverError:
+        except gpurt.DriverError:
             pass  # most libraries can tell their version all the same, and that helps to mend them
         if runtime.open() and (version := runtime.require_driver().api_version()):
             return version
         runtime.require_devices()
-        raise NotSupportedError(f"the {runtime.platform.name} driver does not tell its version")
+        raise gpurt.NotSupportedError(f"the {runtime.platform.name} driver does not tell its version")

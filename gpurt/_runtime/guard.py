@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from gpurt._drivers import Driver
-    from gpurt._runtime.runtime import Runtime
+    from gpurt._runtime import Runtime
     from gpurt._runtime.streams import Stream
 
     Function = TypeVar("Function", bound=Callable[..., Any])

@@ -10,8 +10,8 @@ from gpurt._runtime.guard import Decorator
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpurt._drivers import Profiler
+    from gpurt._runtime import Runtime
     from gpurt._runtime.device_api import DeviceApi
-    from gpurt._runtime.runtime import Runtime
 
 
 class _Open(_local):

@@ -1,11 +1,12 @@
-"""The process's runtimes, one for each platform, made on first use."""
+"""The process's runtimes, one for each platform, and the top level's selection among them."""
 
 from __future__ import annotations
 
 import os
 
-from gpurt._platforms import PLATFORMS
-from gpurt._runtime.runtime import Runtime
+import gpurt
+from gpurt._platforms import PLATFORMS, accepted_names, find
+from gpurt._runtime import Runtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +49,42 @@ def fresh_runtimes() -> Scope:
 def runtime_for(platform: Platform) -> Runtime:
     runtimes = _scopes[-1].runtimes
     return runtimes.get(platform.name) or runtimes.setdefault(platform.name, Runtime(platform))
+
+
+def forced() -> str | None:
+    """The platform that GPURT_PLATFORM names, or "cpu"; None if it is not set."""
+    value = os.environ.get("GPURT_PLATFORM", "").strip()
+    if not value or value.lower() == "cpu":
+        return value.lower() or None
+    if named := find(value):
+        return named.name
+    raise gpurt.InvalidDeviceError(
+        f"GPURT_PLATFORM={value!r} is unknown: unset it, or use cpu, {accepted_names()}"
+    )
+
+
+def candidates() -> list[Platform]:
+    name = forced()
+    if selected := scope().selected:
+        return [selected.platform]
+    return [row for row in PLATFORMS.values() if name in (None, row.name)]
+
+
+def start_selected() -> Runtime | None:
+    """Start drivers in turn. The first with a library and a device, or that is broken, is selected."""
+    for row in candidates():
+        runtime = runtime_for(row)
+        try:
+            if runtime.start():
+                return runtime
+        finally:
+            fix_if_started(runtime)
+    return None
+
+
+def fix_if_started(runtime: Runtime) -> None:
+    if runtime.count or runtime.broken:
+        scope().selected = runtime
 
 
 def _unbind_apis() -> None:

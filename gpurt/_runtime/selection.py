@@ -1,63 +1,26 @@
-"""Which platform the top level stands for: the first with a library and a device, broken or not."""
+"""The top level's selection, told without starting a driver, and the reasons when there is none."""
 
 from __future__ import annotations
 
-import os
-
-from gpurt._errors import InvalidDeviceError, NotAvailableError
+from gpurt._errors import NotAvailableError
 from gpurt._namespace import import_module
-from gpurt._platforms import PLATFORMS, accepted_names, find, lookup
-from gpurt._runtime.registry import runtime_for, scope
+from gpurt._platforms import PLATFORMS, lookup
+from gpurt._runtime.registry import candidates, fix_if_started, forced, runtime_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpurt._platforms import Platform
     from gpurt._runtime.platform_module import PlatformModule
-    from gpurt._runtime.runtime import Runtime
-
-
-def forced() -> str | None:
-    """The platform that GPURT_PLATFORM names, or "cpu"; None if it is not set."""
-    value = os.environ.get("GPURT_PLATFORM", "").strip()
-    if not value or value.lower() == "cpu":
-        return value.lower() or None
-    if named := find(value):
-        return named.name
-    raise InvalidDeviceError(f"GPURT_PLATFORM={value!r} is unknown: unset it, or use cpu, {accepted_names()}")
-
-
-def _candidates() -> list[Platform]:
-    name = forced()
-    if selected := scope().selected:
-        return [selected.platform]
-    return [row for row in PLATFORMS.values() if name in (None, row.name)]
-
-
-def start() -> Runtime | None:
-    """Start drivers in turn until one is selected, which fixes the selection."""
-    for row in _candidates():
-        runtime = runtime_for(row)
-        try:
-            if runtime.start():
-                return runtime
-        finally:
-            _fix_if_started(runtime)
-    return None
-
-
-def _fix_if_started(runtime: Runtime) -> None:
-    if runtime.count or runtime.broken:
-        scope().selected = runtime
 
 
 def predict_with_status(*, verify: bool = False, timeout: float = 30) -> tuple[Platform | None, str]:
     """The selection and its status, with no driver started in this process."""
     from gpurt._machine.availability import status
 
-    for row in _candidates():
+    for row in candidates():
         answer = status(row, verify=verify, timeout=timeout)
         if answer not in ("no-library", "no-device"):
-            _fix_if_started(runtime_for(row))
+            fix_if_started(runtime_for(row))
             return row, answer
     return None, "no-device"
 

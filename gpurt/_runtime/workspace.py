@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from gpurt._device_spec import DeviceSpec
 from gpurt._errors import Error
+from gpurt._runtime import Runtime, take_slow_path
 from gpurt._runtime.queues import Fence, Queue
 from gpurt._runtime.resource import BeingCaptured, Resource
-from gpurt._runtime.runtime import Runtime, take_slow_path
 
 if TYPE_CHECKING:
     from gpurt._runtime.graphs import Recording

@@ -8,7 +8,7 @@ from tests.support import child, components, standins
 # Moves every absolute place that the loader knows under a test's own root, and forgets the system's.
 UNDER_ROOT = """
 import importlib
-from gpurt._loader import places
+from gpurt._loader import fallbacks as places
 vendor = importlib.import_module("gpurt._drivers.{module}")
 moved = lambda folders: tuple({root!r} + folder if folder[0] == "/" else folder for folder in folders)
 spec = vendor.LIBRARY
@@ -197,7 +197,7 @@ def test_f4_windows_prefers_the_newest_hip_that_sees_the_card(newest_sees_the_ca
         subprocess.run(command, input=blind, check=True)
     older = put(standins.build("hip6"), tmp_path / "bin/amdhip64_6.dll")
     put(standins.build("hip5"), tmp_path / "bin/amdhip64.dll")
-    setup = "from gpurt._loader import places; places.WINDOWS = True"
+    setup = "from gpurt import _loader; _loader.WINDOWS = True"
     env = searching(machine) | {"HIP_PATH": str(tmp_path)}
     found = child.evaluate("gpurt.hip.device_count(), gpurt.hip.library_path()", env, setup)
     assert found == [2, newest if newest_sees_the_card else older]

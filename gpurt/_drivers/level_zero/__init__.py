@@ -11,8 +11,7 @@ from gpurt._drivers.level_zero import abi
 from gpurt._drivers.level_zero.properties import DECLINED, extension, read_memory, read_properties
 from gpurt._drivers.level_zero.structs import listed
 from gpurt._drivers.thread_device import ThreadDeviceDriver
-from gpurt._loader import LibrarySpec, Search, places
-from gpurt._loader.library import Library
+from gpurt._loader import WINDOWS, Library, LibrarySpec, Search
 from gpurt._record import Record
 from gpurt._text import printable
 
@@ -63,7 +62,7 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
 
     def missing_part(self) -> str | None:
         """Why the loader would find no GPU driver. Loading one, as the loader will, does not start it."""
-        if places.WINDOWS or os.environ.get("ZE_ENABLE_ALT_DRIVERS"):
+        if WINDOWS or os.environ.get("ZE_ENABLE_ALT_DRIVERS"):
             return None
         # The loader's own run path counts too. Once a driver is loaded, the loader finds it by its soname.
         search = Search(GPU_DRIVER._replace(folders=(os.path.dirname(self.library.path),)))

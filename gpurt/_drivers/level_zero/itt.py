@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gpurt._drivers.binding import Table
-    from gpurt._loader.library import Library
+    from gpurt._loader import Library
 
 ITT_MAJOR = 3
 ITT_MINOR = 0

@@ -5,8 +5,7 @@ from __future__ import annotations
 from gpurt._drivers.level_zero import abi
 from gpurt._drivers.level_zero.structs import listed
 from gpurt._dtypes import in_order, native_dtypes
-from gpurt._properties import Properties, format_pci_address, format_uuid
-from gpurt._text import decode
+from gpurt._properties import Properties, decode, format_pci_address, format_uuid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
