@@ -46,6 +46,10 @@ def test_the_runtime_knows_no_vendor_and_no_ctypes():
         assert not any(f'== "{name}"' in source for name in standins.PLATFORMS), path
 
 
+def test_the_first_cuda_query_does_without_the_python_half_of_ctypes():
+    assert "ctypes" not in modules_after("import gpurt; gpurt.properties(0)", standins.setup("cuda").env)
+
+
 @pytest.mark.parametrize("call", ["current_device()", "set_device(1)", "synchronize()"])
 @pytest.mark.parametrize("module", ["gpurt", "gpurt.cuda"])
 def test_a_hot_call_is_one_frame_from_the_driver(module, call):

@@ -7,15 +7,12 @@ checks find all three by walking these modules, so declare nothing that is not u
 
 from __future__ import annotations
 
-from ctypes import c_void_p
-
 import gpurt
 from gpurt._drivers import Driver
 from gpurt._namespace import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
     from gpurt._drivers import Call
@@ -116,13 +113,6 @@ def bind(library: Library, row: tuple[Any, ...]) -> Any:
             function.restype = types.pop(0).restype
         function.argtypes = types
     return function
-
-
-def created(call: Callable[..., object], *leading: Any) -> int:
-    """The handle that `call` writes through its last argument."""
-    handle = c_void_p()
-    call(*leading, handle)
-    return handle.value or 0
 
 
 class NativeDriver(Driver):

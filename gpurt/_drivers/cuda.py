@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, create_string_buffer
-
 from gpurt._drivers.binding import bind
 from gpurt._drivers.cuda_like import CudaLikeDriver
+from gpurt._ffi import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, create_string_buffer
 from gpurt._loader import LibrarySpec
 from gpurt._properties import decode, format_uuid
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ctypes import byref, c_int, c_size_t, create_string_buffer
-
 from gpurt._drivers.binding import NativeDriver
 from gpurt._dtypes import native_dtypes
+from gpurt._ffi import byref, c_int, c_size_t, create_string_buffer
 from gpurt._properties import Properties, decode, format_pci_address
 
 TYPE_CHECKING = False

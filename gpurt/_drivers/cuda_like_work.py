@@ -7,8 +7,8 @@ from ctypes import addressof, byref, c_float, c_int, c_void_p
 from struct import Struct
 from typing import TYPE_CHECKING, Any
 
-from gpurt._drivers.binding import created
 from gpurt._drivers.cuda_like import CUDA_ERROR_INVALID_VALUE
+from gpurt._drivers.host import created, made
 from gpurt._drivers.work import Dim3, Work
 
 if TYPE_CHECKING:
@@ -35,13 +35,6 @@ class _AddressLists(dict[int, Any]):
 
 _address_lists = _AddressLists()
 _pointer = c_void_p.from_param
-
-
-def made(call: Any, *trailing: Any, kind: Any = c_void_p) -> int:
-    """The handle that `call` writes through its first argument."""
-    handle = kind()
-    call(handle, *trailing)
-    return handle.value or 0
 
 
 class CudaLikeWork(Work):

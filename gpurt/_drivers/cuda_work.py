@@ -18,9 +18,10 @@ from ctypes import (
 )
 from typing import TYPE_CHECKING
 
-from gpurt._drivers.binding import created
+from gpurt import _ffi
 from gpurt._drivers.cuda_like import CUDA_ERROR_INVALID_VALUE
-from gpurt._drivers.cuda_like_work import CudaLikeWork, made
+from gpurt._drivers.cuda_like_work import CudaLikeWork
+from gpurt._drivers.host import created, made
 from gpurt._drivers.musa import renamed
 from gpurt._drivers.work import Dim3, with_build_log
 from gpurt._errors import DriverError
@@ -97,7 +98,7 @@ class CudaWork(CudaLikeWork):
 
     def ask_stream_device(self, stream: int) -> int | None:
         context = created(self.api.stream_context, stream)
-        index = c_int()
+        index = _ffi.c_int()
         self.api.push_context(context)
         try:
             self.api.get_device(index)

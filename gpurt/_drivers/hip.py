@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p, create_string_buffer
-
 from gpurt._drivers.binding import Returns
 from gpurt._drivers.cuda_like import CudaLikeDriver
+from gpurt._ffi import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p, create_string_buffer
 from gpurt._loader import LibrarySpec
 from gpurt._properties import decode, format_uuid
 
@@ -123,7 +122,7 @@ class HipDriver(CudaLikeDriver):
     def identity(self, index: int, fields: dict[str, Any]) -> None:
         operation = "properties" if self.api.has("properties") else "old_properties"
         size, offset = PROPERTY_LAYOUTS[operation]
-        struct = (c_uint64 * size)()  # aligned, with room for a later version's additions
+        struct = (c_size_t * size)()  # aligned, with room for a later version's additions
         getattr(self.api, operation)(struct, index)
         arch, *features = decode(bytes(struct)[offset : offset + 256]).split(":")
         raw = create_string_buffer(16)

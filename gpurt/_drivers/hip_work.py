@@ -5,7 +5,8 @@ from __future__ import annotations
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from typing import TYPE_CHECKING
 
-from gpurt._drivers.cuda_like_work import CudaLikeWork, made
+from gpurt._drivers.cuda_like_work import CudaLikeWork
+from gpurt._drivers.host import made
 from gpurt._drivers.work import Dim3
 
 if TYPE_CHECKING:

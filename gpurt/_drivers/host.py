@@ -1,7 +1,8 @@
-"""Python objects as C sees them: addresses of buffers, and values of kernel arguments."""
+"""Python objects as C sees them: handles, addresses of buffers, and values of kernel arguments."""
 
 import ctypes
 import sys
+from collections.abc import Callable
 from ctypes import c_char, c_int, c_void_p, py_object
 from typing import Any
 
@@ -15,6 +16,20 @@ VALUE_TYPES = (ctypes._SimpleCData, ctypes.Structure, ctypes.Union, ctypes.Array
 pointer_value = c_void_p
 size_of = ctypes.sizeof
 fill = ctypes.memset
+
+
+def created(call: Callable[..., object], *leading: Any) -> int:
+    """The handle that `call` writes through its last argument."""
+    handle = c_void_p()
+    call(*leading, handle)
+    return handle.value or 0
+
+
+def made(call: Any, *trailing: Any, kind: Any = c_void_p) -> int:
+    """The handle that `call` writes through its first argument."""
+    handle = kind()
+    call(handle, *trailing)
+    return handle.value or 0
 
 
 def address_of(view: memoryview) -> int:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import _ctypes
-import ctypes
 import os
 import sys
 
+from gpurt._ffi import BlockingFunction, QuickFunction, close_library, open_library
 from gpurt._record import Record
 
 TYPE_CHECKING = False
@@ -44,15 +43,12 @@ class Library:
 
     def __init__(self, name: str, *, only_if_loaded: bool = False) -> None:
         self._name = name
-        mode = getattr(os, "RTLD_NOLOAD", 0) if only_if_loaded else ctypes.DEFAULT_MODE
-        self._releasing_gil = ctypes.CDLL(name, mode=mode)
-        self.handle = self._releasing_gil._handle
-        self._holding_gil = ctypes.PyDLL(name, handle=self.handle)
+        self.handle = self._handle = open_library(name, only_if_loaded)  # ctypes looks for the second name
 
     def function(self, symbol: str, *, hold_gil: bool = False) -> Any:
         """A new ctypes function, or None. Holding the GIL is faster, but only for calls that cannot block."""
         try:
-            return (self._holding_gil if hold_gil else self._releasing_gil)[symbol]
+            return (QuickFunction if hold_gil else BlockingFunction)((symbol, self))
         except AttributeError:
             return None
 
@@ -61,6 +57,8 @@ class Library:
         """The file that the system's loader chose."""
         if os.path.isabs(self._name):
             return self._name
+        import ctypes
+
         handle = ctypes.c_void_p(self.handle)
         if sys.platform == "win32":
             text = ctypes.create_unicode_buffer(32768)
@@ -74,10 +72,7 @@ class Library:
 
     def close(self) -> None:
         """Unload it: a stub left loaded would answer every later open of the real library's name."""
-        if sys.platform == "win32":
-            _ctypes.FreeLibrary(self.handle)
-        else:
-            _ctypes.dlclose(self.handle)
+        close_library(self.handle)
 
 
 class Search:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpurt._drivers import Call, Driver, Profiler
     from gpurt._platforms import Platform
     from gpurt._properties import Properties
-    from gpurt._runtime.guard import DeviceGuard, ThreadState
+    from gpurt._runtime.guard import Guard, ThreadState
     from gpurt._runtime.workspace import Workspace
 
 TAKE_SLOW_PATH = -1
@@ -46,7 +46,7 @@ class Runtime:
         # The hot calls go straight to these. Each is empty until it is safe, and a fork empties them again.
         self.threads = _local()
         self.selectors: dict[int, Call] = {}
-        self.guards: dict[int, DeviceGuard] = {}
+        self.guards: dict[int, Guard] = {}
         self.quick_wait: Call = take_slow_path
 
         self.wait: Call = take_slow_path
@@ -191,13 +191,13 @@ class Runtime:
             self.selectors[index] = driver.prepare_select(index)
         return self.selectors[index]
 
-    def guard(self, index: int) -> DeviceGuard:
+    def guard(self, index: int) -> Guard:
         if guard := self.guards.get(index):
             return guard
-        from gpurt._runtime.guard import DeviceGuard
+        from gpurt._runtime.guard import Guard
 
         self.require_driver()
-        return self.guards.setdefault(index, DeviceGuard(self, index))
+        return self.guards.setdefault(index, Guard._of_device(self, index))
 
     def synchronize(self, index: int) -> None:
         guard = self.guard(index)

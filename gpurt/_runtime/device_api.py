@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpurt._platforms import Platform
     from gpurt._properties import Properties
     from gpurt._runtime import Runtime
-    from gpurt._runtime.guard import DeviceGuard
+    from gpurt._runtime.guard import Guard
     from gpurt._runtime.memory_info import MemoryInfo
     from gpurt._runtime.profiling import CaptureRange, NamedRange
 
@@ -150,7 +150,7 @@ class DeviceApi:
         if status := select():
             raise runtime.driver.error("set_current", status)
 
-    def device(self, device: DeviceLike) -> DeviceGuard:
+    def device(self, device: DeviceLike) -> Guard:
         """A context manager and decorator that makes a device current, then restores what was there."""
         if type(device) is int:
             try:

@@ -9,7 +9,7 @@ from gpurt._device_spec import DeviceSpec
 from gpurt._errors import Error, NotSupportedError
 from gpurt._runtime.queues import Queue
 from gpurt._runtime.resource import Hold, Owner, Resource
-from gpurt._runtime.streams import StreamGuard, StreamLike, queue_for
+from gpurt._runtime.streams import Stream, StreamLike, queue_for
 from gpurt._runtime.workspace import Workspace
 
 
@@ -92,8 +92,8 @@ class Graph(Owner):
 
 
 @contextmanager
-def capture(guard: StreamGuard) -> Iterator[Graph]:
-    queue = guard._stream._queue
+def capture(stream: Stream) -> Iterator[Graph]:
+    queue = stream._queue
     space, thread = queue.space, queue.space.runtime.thread()
     if thread.capturing or queue.recording:
         raise Error("a capture is already under way on this thread or stream, and captures do not nest")
@@ -103,7 +103,7 @@ def capture(guard: StreamGuard) -> Iterator[Graph]:
     graph._owned = recording = Recording(space, queue.index)
     try:
         space.begin_recording(recording)
-        with guard:
+        with queue.guard._with_stream(stream, False):
             space.work.begin_capture(queue.index, queue.handle)
             try:
                 thread.capturing = True

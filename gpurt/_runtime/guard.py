@@ -1,4 +1,4 @@
-"""Device guards, and what each thread keeps for them."""
+"""Device and stream guards, and what each thread keeps for them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypeVar
 
-    from gpurt._drivers import Driver
+    from gpurt._drivers import Call, Driver
     from gpurt._runtime import Runtime
     from gpurt._runtime.streams import Stream
 
@@ -27,7 +27,7 @@ class Level:
         self.save, self.restore = driver.prepare_bookmark()
         self.outer: Level = outer  # None at the top
         self.inner: Level | None = None
-        self.displaced: tuple[Stream | None] | None = None  # the stream to put back, if a guard set one
+        self.displaced: Stream | None = None  # what a stream's guard puts back
 
 
 class ThreadState:
@@ -64,24 +64,40 @@ class Decorator:
         return guarded  # type: ignore[return-value]
 
 
-class DeviceGuard(Decorator):
-    """Makes a device current, then restores what was there. It keeps no state, so threads can share it."""
+class Guard(Decorator):
+    """Makes a device current, and perhaps a stream, then restores what was there.
 
-    __slots__ = ("_index", "_runtime", "_select", "_threads")
+    What it found is kept by the thread, so one guard can be nested and shared. Both kinds are one class,
+    because a second Python frame would cost a quarter of a guard's time.
+    """
 
-    def __init__(self, runtime: Runtime, index: int) -> None:
-        self._runtime = runtime
-        self._threads = runtime.threads
-        self._index = index
-        self._select = self._select_first
+    __slots__ = ("_index", "_runtime", "_select", "_stream", "_threads", "_waits")
+    _index: int
+    _runtime: Runtime
+    _select: Call
+    _stream: Stream | None
+    _threads: Any
+    _waits: bool
+
+    @classmethod
+    def _of_device(cls, runtime: Runtime, index: int) -> Guard:
+        guard = cls()
+        guard._runtime, guard._threads, guard._index = runtime, runtime.threads, index
+        guard._select, guard._stream, guard._waits = guard._select_first, None, False
+        return guard
+
+    def _with_stream(self, stream: Stream, waits: bool) -> Guard:
+        guard = Guard()
+        guard._runtime, guard._threads, guard._index = self._runtime, self._threads, self._index
+        guard._select, guard._stream, guard._waits = self._select, stream, waits
+        return guard
 
     def _select_first(self) -> int:
         """A context is created on entry, not when the guard is made."""
         self._select = self._runtime.selector(self._index)
         return self._select()
 
-    def __enter__(self, stream: Stream | None = None) -> None:
-        """A stream guard passes its stream, which is then current here too until the exit."""
+    def __enter__(self) -> Any:
         try:
             thread = self._threads.state
         except AttributeError:
@@ -89,22 +105,23 @@ class DeviceGuard(Decorator):
         level = thread.level
         if level.inner is None:
             level.inner = Level(self._runtime.driver, level)
-        status = level.save()
-        if status:
+        if status := level.save():
             raise self._runtime.driver.error("get_current", status)
         try:
             thread.level = level.inner
-            status = self._select()
-            if status:
+            if status := self._select():
                 raise self._runtime.driver.error("set_current", status)
-            if stream is not None:
-                level.displaced = (thread.streams.get(self._index),)
-                thread.streams[self._index] = stream
+            if self._stream is not None:
+                if self._stream._queue.closed:
+                    self._stream._queue.require_open()
+                level.displaced = thread.streams.get(self._index)
+                thread.streams[self._index] = self._stream
         except BaseException:  # Ctrl-C too: `__exit__` will not run
-            thread.level = level
+            thread.level, level.displaced = level, None
             if status := level.restore():
                 self._runtime.driver.forget_failure(status)
             raise
+        return self._stream
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         try:
@@ -114,20 +131,26 @@ class DeviceGuard(Decorator):
         except AttributeError:
             if self._runtime.forked:
                 return
-            raise Error(
-                "this guard was entered on another thread: leave it on the one that entered"
-            ) from None
+            raise Error("this guard was entered on another thread: leave it on that one") from None
         try:
             status = restore()
         finally:
+            if self._stream is not None:
+                thread.streams[self._index], level.displaced = level.displaced, None
             thread.level = level
-            if level.displaced:
-                (thread.streams[self._index],), level.displaced = level.displaced, None
+        if status or self._waits:
+            try:
+                self._finish(status, restore)
+            except Error:
+                if error is None:  # else the block's own error passes through
+                    raise
+
+    def _finish(self, status: int, restore: Call) -> None:
         if status:
             restore()  # the fault may have passed, and nothing should stay switched
-            if error is None:
-                raise self._runtime.driver.error("set_current", status)
-            self._runtime.driver.forget_failure(status)
+            raise self._runtime.driver.error("set_current", status)
+        if self._stream is not None and not self._stream._queue.closed:
+            self._stream._queue.synchronize()
 
     def __repr__(self) -> str:
-        return f"gpurt.device('{self._runtime.platform.name}:{self._index}')"
+        return f"<gpurt guard for {self._stream or f'{self._runtime.platform.name}:{self._index}'}>"

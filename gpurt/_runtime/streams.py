@@ -1,13 +1,12 @@
-"""Streams, stream arguments and the stream guard."""
+"""Streams, and stream arguments in all their forms."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Protocol, SupportsIndex, TypeAlias
 
 from gpurt._device_spec import DeviceSpec, parse
-from gpurt._errors import Error, InvalidDeviceError, NotSupportedError
+from gpurt._errors import InvalidDeviceError, NotSupportedError
 from gpurt._runtime.checks import MAX_ADDRESS, integer, whole_number
-from gpurt._runtime.guard import Decorator
 from gpurt._runtime.queues import Queue
 from gpurt._runtime.resource import Owner
 from gpurt._runtime.workspace import Workspace, workspace_of
@@ -223,28 +222,3 @@ def _queue_of_handle(space: Workspace, handle: int, index: int) -> Queue:
     space.runtime.require_driver()
     actual = space.work.stream_device(handle)
     return Queue(space, index if actual is None else actual, handle, ours=False)
-
-
-class StreamGuard(Decorator):
-    """Makes a stream and its device current, then restores both. Like a device guard, it can be shared."""
-
-    __slots__ = ("_stream", "_waits")  # set by its maker: an `__init__` would cost a tenth of its time
-    _stream: Stream
-    _waits: bool
-
-    def __enter__(self) -> Stream:
-        queue = self._stream._queue
-        if queue.closed:
-            raise ValueError(queue.closed_message)
-        queue.guard.__enter__(self._stream)
-        return self._stream
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        queue = self._stream._queue
-        queue.guard.__exit__(kind, error, traceback)
-        if self._waits and not queue.closed and not queue.space.runtime.forked:
-            try:
-                queue.synchronize()
-            except Error:
-                if error is None:
-                    raise

@@ -14,10 +14,11 @@ from gpurt._runtime.checks import MAX_SIZE, integer
 from gpurt._runtime.device_api import DeviceApi, device_api
 from gpurt._runtime.events import Event
 from gpurt._runtime.graphs import Graph
+from gpurt._runtime.guard import Guard
 from gpurt._runtime.images import read_image
 from gpurt._runtime.kernels import Module
 from gpurt._runtime.resource import Owner
-from gpurt._runtime.streams import Stream, StreamGuard, StreamLike, borrow, locate_queue
+from gpurt._runtime.streams import Stream, StreamLike, borrow, locate_queue
 from gpurt._runtime.workspace import Workspace, workspace_of
 
 if TYPE_CHECKING:
@@ -79,15 +80,11 @@ class WorkApi:
         stream = self._as_stream(s)
         stream._queue.space.runtime.thread().streams[stream._queue.index] = stream
 
-    def stream(self, s: StreamLike, *, synchronize: bool = False) -> StreamGuard:
+    def stream(self, s: StreamLike, *, synchronize: bool = False) -> Guard:
         """A guard that makes a stream and its device current and restores both; it can wait on exit."""
-        guard = StreamGuard()
-        guard._waits = synchronize
-        if isinstance(s, Stream) and s._queue.space.runtime is self._devices.runtime and not s._queue.closed:
-            guard._stream = s
-        else:
-            guard._stream = self._as_stream(s)
-        return guard
+        if not (isinstance(s, Stream) and s._queue.space.runtime is self._devices.runtime) or s._queue.closed:
+            s = self._as_stream(s)
+        return s._queue.guard._with_stream(s, synchronize)
 
     def malloc(self, nbytes: int, device: DeviceLike = None) -> Buffer:
         """Allocate device memory, with its contents undefined."""
@@ -153,8 +150,8 @@ class WorkApi:
     def capture(self, stream: StreamLike = None) -> AbstractContextManager[Graph]:
         """A context manager that records a stream's work, by default a new one's, and yields a `Graph`."""
         if stream is not None:
-            return graphs.capture(self.stream(stream))
-        return graphs.capture(self.stream(Stream.__new__(Stream)._create(*self._locate(None), 0)))
+            return graphs.capture(self._as_stream(stream))
+        return graphs.capture(Stream.__new__(Stream)._create(*self._locate(None), 0))
 
 
 def _malloc(space: Workspace, index: int, nbytes: int) -> Buffer:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
-from gpurt._drivers.binding import created
+from gpurt._drivers.host import created
 from gpurt._drivers.level_zero import work_abi
 from gpurt._drivers.work import Work
 

@@ -10,7 +10,7 @@ from collections import deque
 from itertools import count
 from typing import TYPE_CHECKING
 
-from gpurt._drivers.binding import created
+from gpurt._drivers.host import created
 from gpurt._drivers.level_zero import abi, work_abi
 from gpurt._drivers.level_zero.base_work import FOR_EVER, BaseWork
 from gpurt._errors import NotSupportedError

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from ctypes import addressof, c_uint8
 from typing import TYPE_CHECKING, Any
 
-from gpurt._drivers.binding import created
+from gpurt._drivers.host import created
 from gpurt._drivers.level_zero import abi, work_abi
 from gpurt._drivers.level_zero.base_work import FOR_EVER, NO_EVENTS
 from gpurt._drivers.level_zero.events import EventWork
