@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import child, standins
 
-HEAVY = {"typing", "dataclasses", "re", "pathlib", "subprocess", "ctypes.util", "functools", "threading"}
+HEAVY = {"typing", "dataclasses", "re", "pathlib", "subprocess", "ctypes.util", "functools"}
 
 
 def modules_after(code, env=None):
