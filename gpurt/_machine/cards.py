@@ -17,6 +17,7 @@ _VENDOR_IDS = {vendor: number for number, vendor in _VENDORS.items()}
 _DISPLAY, _ACCELERATOR = 0x03, 0x12
 # Rage XL and ES1000: the VGA of older management controllers carries AMD's vendor id.
 _MANAGEMENT_VGA = {("amd", 0x4752), ("amd", 0x515E), ("amd", 0x5969)}
+_INTEL_GRAPHICS = "0000:00:02.0"  # where Intel's processors have their own GPU
 _NAME_LISTS = ("/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids")
 
 
@@ -82,6 +83,8 @@ def pci_cards(root: Sysroot, only: str | None) -> list[Card]:
         card = Card(vendor, address, root.pci_field(f"{folder}/device", 4))
         if (vendor, card.device_id) in _MANAGEMENT_VGA:
             continue
+        if (vendor, address, card.integrated) == ("intel", _INTEL_GRAPHICS, None):
+            card.integrated = True
         card.folder = folder
         card.driver = root.link_name(f"{folder}/driver")
         node = root.number(f"{folder}/numa_node")

@@ -34,7 +34,10 @@ class Scan:
             if vendor == "nvidia" and (board := jetson.find_board(root)):
                 self.environment = "jetson"
                 jetson.add_board(root, board, cards)
-            self.cards += cards
+            # A virtual function is a slice of a card that is listed already, and mostly meant for a guest.
+            self.cards += [
+                card for card in cards if not (card.obstacle and root.link_name(f"{card.folder}/physfn"))
+            ]
         if not only:
             name_from_pci_list(root, self.cards)
 
@@ -42,6 +45,11 @@ class Scan:
     def blind(self) -> bool:
         """Whether GPUs are out of the scan's sight here, so that finding none proves nothing."""
         return self.environment == "wsl" or (self.system == "windows" and not self.root.root)
+
+    def misses(self, vendor: str) -> bool:
+        """Whether only the vendor's driver can list its GPUs. A sandbox may show nothing but their nodes."""
+        in_sandbox = vendor == "nvidia" and self.root.exists("/dev/nvidiactl")
+        return (self.blind or in_sandbox) and not self.cards_of(vendor)
 
     def cards_of(self, vendor: str) -> list[Card]:
         return [card for card in self.cards if card.vendor == vendor]

@@ -102,7 +102,9 @@ class Sysroot:
             return None
         # Other lines hold other versions, such as the compiler's.
         lines = text.splitlines()
-        version = dotted_version(next((line for line in lines if "package version" in line), lines[0]))
+        line = next((line for line in lines if "package version" in line), lines[0])
+        # Intel's own i915 names the kernel first: "backported to 6.5.0 ... backports I915_24.1.11_PSB_...".
+        version = dotted_version(line.rpartition(" backports ")[2].replace("_", " "))
         if version is None:
             self.garbled(path)
         return version

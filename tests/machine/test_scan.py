@@ -11,7 +11,7 @@ from gpurt._machine.kfd import gfx_name
 from gpurt._machine.report import Gpu
 from gpurt._machine.sysroot import Sysroot
 from tests.machine.helpers import codes, only
-from tests.support.sysroots import ACCELERATOR, AUDIO, BRIDGE, KFD_NODES, VGA
+from tests.support.sysroots import ACCELERATOR, AUDIO, BRIDGE, KFD_NODES, THREE_D, VGA
 
 
 def scan():
@@ -66,6 +66,18 @@ def test_what_is_no_gpu_is_left_out(tree):
     assert facts("pci_bus_id") == [("0000:08:00.0",), ("0000:09:00.0",)]
 
 
+def test_a_virtual_function_is_a_gpu_only_where_it_can_be_used(tree):
+    tree.nvidia().intel(0x56C0)
+    card, flex = tree.addresses
+    functions = {tree.pci(0x10DE, 0x2330, THREE_D, "nvidia", address=f"{card[:-1]}4"): card}
+    for number, driver in enumerate(["vfio-pci", None, "i915"], 1):
+        functions[tree.intel(0x56C0, driver=driver, address=f"{flex[:-1]}{number}").addresses[-1]] = flex
+    for address, physical in functions.items():
+        tree.link(f"{tree.folder(address)}/physfn", tree.folder(physical))
+    assert facts("pci_bus_id", "usable") == [(card, True), (flex, True), (f"{flex[:-1]}3", True)]
+    assert scan().findings == ()
+
+
 def test_a_partitioned_accelerator_is_one_gpu(tree):
     tree.amd(count=2, kind=ACCELERATOR, partitions=8)
     tree.remove("dev/dri/renderD128")  # any partition will do
@@ -107,6 +119,12 @@ def test_a_card_under_another_driver_is_present_but_unusable(tree, add, driver, 
 def test_the_version_of_open_and_closed_modules(tree, open_module, text, version):
     tree.nvidia(version=text, open_module=open_module).remove("sys/module")
     assert facts("kernel_driver_version") == [(version,)]
+
+
+def test_the_version_of_intels_backported_module_is_not_the_kernels(tree):
+    text = "backported to 5.15.0-142 from (905bc8bed62f2) using backports I915_25.2.7_PSB_250224.10\n"
+    tree.intel().write("sys/module/i915/version", text)
+    assert facts("kernel_driver_version") == [((25, 2, 7),)]
 
 
 @pytest.mark.parametrize("listing_is_masked", [True, False])
