@@ -20,6 +20,8 @@ _STOCK_NAMES = {
 _UUID = re.compile(
     r"(?i)(?<=\b(?:GPU|MIG)-)(?:GPU-)?[0-9a-f][0-9a-f-]*\b|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
 )
+# Anyone's home: a colleague's, or under WSL the Windows account's, whose name may hold spaces.
+_IN_HOMES = re.compile(r"([/\\](?:home|Users)[/\\]+)(?:[^/\\:;,'\"]+(?=[/\\])|[\w.-]*\w)")
 
 
 def write_report(machine: Machine) -> str:
@@ -77,6 +79,7 @@ class Redactor:
 
     def __call__(self, text: str) -> str:
         text = self._homes.sub("~", _UUID.sub("<uuid>", text))
+        text = _IN_HOMES.sub(r"\1<user>", text)
         return self._users.sub("<user>", self._hosts.sub("<host>", text))
 
 

@@ -139,6 +139,9 @@ def test_a_saved_report_cannot_bring_escape_codes():
     [
         ("/srv/homes/quokka/lib/libcuda.so.1", "~/lib/libcuda.so.1"),
         ("/srv/homes/quokka2/lib", "/srv/homes/quokka2/lib"),
+        ("/home/numbat/env/lib:/home/bilby", "/home/<user>/env/lib:/home/<user>"),
+        ("/mnt/c/Users/Sugar Glider/lib", "/mnt/c/Users/<user>/lib"),
+        (r"'C:\\Users\\numbat\\x.dll'", r"'C:\\Users\\<user>\\x.dll'"),
         ("/scratch/quokka/env, group Quokka", "/scratch/<user>/env, group <user>"),
         ("wombat-7.example.org, or wombat-7:12: failed", "<host>, or <host>:12: failed"),
         ("MASK='GPU-8932f937,MIG-GPU-1a2b-3c/1/0'", "MASK='GPU-<uuid>,MIG-<uuid>/1/0'"),
