@@ -117,8 +117,15 @@ def _guess(runtime: Runtime, *, verify: bool) -> str:
         or verdict.doubtful
         or version_mismatch(platform, scan, runtime.driver.library_path())
         or runtime.driver.missing_part()
+        or (platform.name == "hip" and _has_bad_variable(platform))
     )
     return "unknown" if in_doubt else "ok"
+
+
+def _has_bad_variable(platform: Platform) -> bool:
+    from gpurt._machine.variables import variable_findings
+
+    return any(finding.severity == "error" for finding in variable_findings(platform))
 
 
 def _is_on_disk(platform: Platform) -> bool:

@@ -64,6 +64,12 @@ def test_f7_a_version_mismatch_is_no_ground_for_a_prediction(tree, tmp_path, ver
     assert ask("gpurt.cuda.available()", env) == expected
 
 
+@pytest.mark.parametrize(("value", "expected"), [("11.0.0", [True, 0]), ("gfx1100", [False, 1])])
+def test_a_malformed_override_is_no_ground_for_a_prediction(tree, value, expected):
+    env = standins.setup("hip", 0).env | {"GPURT_SYSROOT": tree.amd(), "HSA_OVERRIDE_GFX_VERSION": value}
+    assert ask("gpurt.hip.available()", env) == expected
+
+
 def test_a_loader_with_no_compute_runtime_is_no_ground_for_a_prediction(tree):
     env = standins.setup("xpu").env | {"GPURT_SYSROOT": tree.intel(), "ZE_ENABLE_ALT_DRIVERS": None}
     hide = "import gpurt._drivers.level_zero as ze; ze.GPU_DRIVER = ze.GPU_DRIVER._replace(linux_names=())"
