@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gpurt._cli.terminal import Cell, Terminal
 from gpurt._machine.probing import probe as probe
-from gpurt._machine.reasons import dotted, kernel_version_text
+from gpurt._machine.reasons import dotted, kernel_version_text, with_places
 from gpurt._machine.report import Gpu, Machine, PlatformReport
 from gpurt._platforms import PLATFORMS
 from gpurt._properties import Properties
@@ -49,9 +49,8 @@ def doctor(*, as_json: bool) -> int:
 def wheel(release: str | None) -> int:
     machine, notes = probe(), Terminal(sys.stderr)
     choice = machine.torch_wheel(release)
-    say_if_simulated(machine, notes)
     for reason in choice.reasons:
-        notes.line(printable(reason))
+        notes.line(reason)
     for finding in machine.findings:
         if finding.code == "bad-variable":
             notes.line(f"{finding.cause}. {finding.remedy}")
@@ -85,32 +84,16 @@ def _device_rows(machine: Machine) -> Iterator[list[Cell]]:
     """The drivers' devices, then the GPUs that only the OS sees."""
     shown = set()
     for name, report in machine.platforms.items():
-        gpus = [gpu for gpu in machine.gpus if gpu.vendor == PLATFORMS[name].vendor]
-        for device in report.devices:
-            gpu = _gpu_of(device, gpus)
-            shown.add(id(gpu))
-            cells = (
-                device.name,
-                device.arch,
-                _memory(device),
-                device.pci_bus_id,
-                _driver(gpu) if gpu else None,
-            )
+        for device, place in with_places(PLATFORMS[name], report.devices, machine.gpus):
+            shown.add(place)
+            driver = None if place is None else _driver(machine.gpus[place])
+            cells = (device.name, device.arch, _memory(device), device.pci_bus_id, driver)
             yield [(f"{name}:{device.index}", "ok"), *map(_cell, cells)]
-    for gpu in machine.gpus:
-        if id(gpu) not in shown:
+    for place, gpu in enumerate(machine.gpus):
+        if place not in shown:
             name = gpu.name or f"{_TITLES.get(gpu.vendor, gpu.vendor)} GPU"
             label = ("unlisted", "warning") if gpu.usable else ("unusable", "error")
             yield [label, *map(_cell, (name, gpu.arch, None, gpu.pci_bus_id, _driver(gpu)))]
-
-
-def _gpu_of(device: Properties, gpus: list[Gpu]) -> Gpu | None:
-    """By address, then by slot (a partition's function differs), then one with no address, as on Jetson."""
-    address = device.pci_bus_id or ""
-    matches = [gpu for gpu in gpus if gpu.pci_bus_id == address]
-    matches += [gpu for gpu in gpus if gpu.pci_bus_id == f"{address[:-1]}0"]
-    matches += [gpu for gpu in gpus if not gpu.pci_bus_id or (not address and len(gpus) == 1)]
-    return matches[0] if matches else None
 
 
 def _platform_row(name: str, report: PlatformReport) -> list[Cell]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpurt._drivers.remedies import remedy
 from gpurt._machine import reasons
 from gpurt._machine.report import SEVERITIES, Finding
-from gpurt._machine.variables import setting_findings, variable_findings
+from gpurt._machine.variables import selection_findings, sysroot_findings, variable_findings
 from gpurt._platforms import PLATFORMS
 from gpurt._text import printable
 
@@ -32,12 +32,12 @@ _SEES_NONE = {
 def diagnose(
     scan: Scan, gpus: Sequence[Gpu], reports: Mapping[str, PlatformReport], better_copies: Mapping[str, str]
 ) -> tuple[Finding, ...]:
-    """All findings, the gravest first. `better_copies` has libraries that work where the chosen fail."""
+    """All findings. `better_copies` has libraries that work where the chosen fail."""
     working = {
         PLATFORMS[name].vendor for name, report in reports.items() if report.status in ("ok", "skipped")
     }
     has_discrete = any(gpu.usable and not gpu.integrated and gpu.vendor in working for gpu in gpus)
-    found = list(setting_findings(reports))
+    found = [*sysroot_findings(), *selection_findings(reports)]
     for name, platform in PLATFORMS.items():
         report = reports[name]
         found += _PlatformDoctor(platform, scan, gpus, report, has_discrete).findings(better_copies.get(name))
@@ -51,6 +51,10 @@ def diagnose(
         files = _some(f"{path} ({what})" for path, what in skipped.items())
         advice = "A GPU or a fact may be missing from this report: check those files."
         found.append(Finding("warning", "unreadable-file", f"the scan skipped {files}", advice))
+    return gravest_first(found)
+
+
+def gravest_first(found: Iterable[Finding]) -> tuple[Finding, ...]:
     found = [each._replace(cause=printable(each.cause), remedy=printable(each.remedy)) for each in found]
     return tuple(sorted(dict.fromkeys(found), key=lambda finding: SEVERITIES.index(finding.severity)))
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import time
 
-from gpurt._machine.findings import NOT_ASKED, diagnose, mask_findings
-from gpurt._machine.reasons import explained, masks
+from gpurt._machine.findings import NOT_ASKED, diagnose, gravest_first, mask_findings
+from gpurt._machine.reasons import explained, masks, with_places
 from gpurt._machine.report import Gpu, Machine, PlatformReport
 from gpurt._machine.scan import Scan, cpu_name
 from gpurt._machine.timeouts import seconds
+from gpurt._machine.variables import selection_findings
 from gpurt._masks import verdict
 from gpurt._platforms import PLATFORMS, Platform
 from gpurt._runtime.registry import runtime_for
@@ -25,18 +26,17 @@ def probe(*, timeout: float = 30, drivers: bool = True) -> Machine:
     """
     timeout = seconds(timeout)
     deadline = time.monotonic() + timeout
+    reports = dict.fromkeys(PLATFORMS, PlatformReport("skipped", detail=NOT_ASKED))
     if simulated := _simulated():
-        return simulated
+        return simulated if drivers else simulated._replace(platforms=reports)
     scan = Scan(patience=min(2, timeout / 4))
     gpus = [card.as_gpu() for card in scan.cards]
-    reports = dict.fromkeys(PLATFORMS, PlatformReport("skipped", detail=NOT_ASKED))
     better_copies: dict[str, str] = {}
     if drivers:
         reports, unmasked = _ask_drivers(scan, deadline)
         better_copies = _try_other_copies(scan, reports, deadline)
         for name, platform in PLATFORMS.items():
-            if scan.blind and not scan.cards_of(platform.vendor):
-                gpus += _as_gpus(platform, scan, unmasked.get(name, reports[name]))
+            _complete(gpus, platform, scan, unmasked.get(name, reports[name]))
     findings = diagnose(scan, gpus, reports, better_copies)
     reports = {name: explained(PLATFORMS[name], scan, report) for name, report in reports.items()}
     return Machine(tuple(gpus), reports, findings, scan.system, cpu_name(), scan.environment)
@@ -50,17 +50,17 @@ def _simulated() -> Machine | None:
     machine = simulated_machine()
     if machine is None:
         return None
-    masked = []
+    found = list(selection_findings(machine.platforms))
     for name, platform in PLATFORMS.items():
         count = sum(gpu.vendor == platform.vendor for gpu in machine.gpus)
-        masked += mask_findings(
+        found += mask_findings(
             platform, verdict(platform, os.environ, count or None), machine.gpus, machine.platforms[name]
         )
-    return machine._replace(findings=tuple(dict.fromkeys([*masked, *machine.findings])))
+    return machine._replace(findings=gravest_first([*found, *machine.findings]))
 
 
 def _ask_drivers(scan: Scan, deadline: float) -> tuple[dict[str, PlatformReport], dict[str, PlatformReport]]:
-    """Each platform's answer. Where the OS lists no GPUs, also what the driver sees with no mask."""
+    """Each platform's answer. Where the OS's is not enough, also what the driver sees with no mask."""
     from gpurt._machine import libraries
     from gpurt._machine.asking import ask_here
 
@@ -75,7 +75,9 @@ def _ask_drivers(scan: Scan, deadline: float) -> tuple[dict[str, PlatformReport]
             continue
         else:
             questions.append((platform, dict(os.environ)))
-        if scan.blind and any(variable in os.environ for variable in platform.mask_variables):
+        vendor = platform.vendor
+        needs_driver = scan.misses(vendor) or any(card.arch is None for card in scan.usable(vendor))
+        if needs_driver and any(variable in os.environ for variable in platform.mask_variables):
             extra.append(
                 (platform, {k: v for k, v in os.environ.items() if k not in platform.mask_variables})
             )
@@ -121,10 +123,15 @@ def _try_other_copies(scan: Scan, reports: dict[str, PlatformReport], deadline: 
     }
 
 
-def _as_gpus(platform: Platform, scan: Scan, report: PlatformReport) -> list[Gpu]:
-    """WSL and Windows show their GPUs only through the drivers."""
-    driver = "dxgkrnl" if scan.environment == "wsl" else None
-    return [
-        Gpu(platform.vendor, device.pci_bus_id, device.name, device.arch, device.integrated, True, driver)
-        for device in report.devices
-    ]
+def _complete(gpus: list[Gpu], platform: Platform, scan: Scan, report: PlatformReport) -> None:
+    """Add what only the driver knows: GPUs that the scan cannot see, and a new card's architecture."""
+    if scan.misses(platform.vendor):
+        driver = "dxgkrnl" if scan.environment == "wsl" else None
+        gpus += [
+            Gpu(platform.vendor, device.pci_bus_id, device.name, device.arch, device.integrated, True, driver)
+            for device in report.devices
+        ]
+    for device, place in with_places(platform, report.devices, gpus):
+        if place is not None and gpus[place].arch is None:
+            integrated = gpus[place].integrated or device.integrated
+            gpus[place] = gpus[place]._replace(arch=device.arch, integrated=integrated)

@@ -13,9 +13,12 @@ from gpurt._text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpurt._machine.report import PlatformReport
+    from collections.abc import Iterator, Sequence
+
+    from gpurt._machine.report import Gpu, PlatformReport
     from gpurt._machine.scan import Scan
     from gpurt._platforms import Platform
+    from gpurt._properties import Properties
 
 _DXG_VARIABLE = "HSA_ENABLE_DXG_DETECTION"
 
@@ -27,6 +30,27 @@ def dotted(version: tuple[int, ...]) -> str:
 def kernel_version_text(driver: str | None, version: tuple[int, ...]) -> str:
     """NVIDIA pads its parts to two digits: 580.65.06."""
     return ".".join(f"{part:02}" for part in version) if driver == "nvidia" else dotted(version)
+
+
+def with_places(
+    platform: Platform, devices: Sequence[Properties], gpus: Sequence[Gpu]
+) -> Iterator[tuple[Properties, int | None]]:
+    """Each device, and where its card is in `gpus`.
+
+    By address, then by slot (a partition's function differs), then a card with no address, as on Jetson.
+    """
+    own = [place for place, gpu in enumerate(gpus) if gpu.vendor == platform.vendor]
+    by_address = {gpus[place].pci_bus_id: place for place in own}
+    spare = [place for place in own if not gpus[place].pci_bus_id]
+    for device in devices:
+        address = device.pci_bus_id
+        found = by_address.get(address, by_address.get(f"{address[:-1]}0")) if address else None
+        if found is None and spare:
+            found = next((place for place in spare if gpus[place].name == device.name), spare[0])
+            spare.remove(found)
+        elif not address and len(own) == 1:
+            found = own[0]
+        yield device, found
 
 
 def masks(platform: Platform, scan: Scan) -> MaskVerdict:

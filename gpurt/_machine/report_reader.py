@@ -13,7 +13,7 @@ from gpurt._properties import Properties
 from gpurt._record import Record
 from gpurt._text import printable
 
-_MAX_SIZE = 16 << 20
+MAX_SIZE = 16 << 20
 _MAX_DEPTH = 64
 _MAX_ITEMS = 4096
 _MAX_TEXT = 1 << 16
@@ -50,7 +50,7 @@ def _wrong(where: str, expected: str, value: object) -> ValueError:
 def _parse(source: str | bytes) -> object:
     if not isinstance(source, str | bytes | bytearray):
         raise TypeError(f"a report is text or bytes, not {type(source).__name__}: read the file first")
-    if len(source) > _MAX_SIZE:
+    if len(source) > MAX_SIZE:
         raise _refusal("it is over 16 MiB")
     if not isinstance(source, str):
         try:

@@ -52,14 +52,16 @@ def _override_finding(variable: str, value: str) -> Finding:
     return Finding("error", "bad-variable", cause, "Unset it, or give three decimal numbers, as in 11.0.0.")
 
 
-def setting_findings(reports: Mapping[str, PlatformReport]) -> Iterator[Finding]:
-    """Findings about gpurt's own variables."""
+def sysroot_findings() -> Iterator[Finding]:
     root = os.environ.get("GPURT_SYSROOT")
     if root and not os.path.isdir(root):
         cause = f"GPURT_SYSROOT={root!r} is not a folder, so the OS scan saw nothing"
         yield Finding(
             "error", "bad-variable", cause, "Unset it, or name the folder that holds sys, proc and dev."
         )
+
+
+def selection_findings(reports: Mapping[str, PlatformReport]) -> Iterator[Finding]:
     forced = os.environ.get("GPURT_PLATFORM", "").strip()
     if not forced:
         return

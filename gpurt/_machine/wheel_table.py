@@ -51,8 +51,11 @@ MINIMUM_DRIVER: dict[int, dict[str, tuple[int, ...]]] = {
 }
 
 # Jetson chips run the code of their major version only from this CUDA version on, or never (None).
-JETSON_FROM_CUDA = {"sm_53": None, "sm_62": None, "sm_72": (13, 2), "sm_87": (13, 2)}
+JETSON_FROM_CUDA = {"sm_53": None, "sm_62": None, "sm_72": None, "sm_87": (13, 2)}
 RENAMED = {"sm_101": "sm_110"}
+
+# An architecture of a later generation is newer than this table. Intel's have a number only if unnamed.
+LAST_GENERATION = {"nvidia": 12, "amd": 12, "intel": 12}
 
 # Architectures that PyTorch builds for, but for which no build can be recommended.
 WITHHELD = {

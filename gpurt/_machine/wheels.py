@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpurt._machine import wheel_table as table
-from gpurt._machine.reasons import dotted, kernel_version_text
+from gpurt._machine.reasons import dotted, kernel_version_text, with_places
 from gpurt._machine.report import Gpu, Machine
 from gpurt._machine.wheel_table import Build
 from gpurt._platforms import PLATFORMS, Platform
@@ -14,6 +14,7 @@ from gpurt._record import Record
 from gpurt._text import printable
 
 _VERSION = re.compile(r"v?(([0-9]{1,4}\.[0-9]{1,4})(?:\.[0-9]{1,4})?)(?:\.\*)?")
+_GENERATION = re.compile(r"sm_([0-9]{2})[0-9]|gfx([0-9]{2})..|([0-9]{2})\.[0-9.]+")
 
 
 class Wheel(Record):
@@ -66,11 +67,10 @@ def _wheel(version: str | None, variant: str | None, reasons: Iterable[str]) -> 
 def _all_gpus(machine: Machine) -> list[Gpu]:
     """What the OS shows, completed by the drivers, which alone see the GPUs of Windows and WSL."""
     gpus = list(machine.gpus)
-    places = {gpu.pci_bus_id: place for place, gpu in enumerate(gpus) if gpu.pci_bus_id}
-    for name, platform in PLATFORMS.items():
-        for device in machine.platforms[name].devices if name in machine.platforms else ():
+    for name, report in machine.platforms.items():
+        platform = PLATFORMS[name]
+        for device, place in with_places(platform, report.devices, machine.gpus):
             seen = Gpu(platform.vendor, device.pci_bus_id, device.name, device.arch, device.integrated, True)
-            place = places.get(device.pci_bus_id or "")
             if place is None:
                 gpus.append(seen)
                 continue
@@ -98,9 +98,15 @@ def _may_be_built_for(gpu: Gpu) -> bool:
         return False
     if gpu.arch is None:  # a card that is newer than gpurt must not end in the CPU build
         return not gpu.integrated
-    return gpu.arch in table.WITHHELD or any(
-        _has_code(build, host, gpu.arch) for build in builds for host in build.targets
-    )
+    if gpu.arch in table.WITHHELD or _is_too_new(gpu):
+        return True
+    return any(_has_code(build, host, gpu.arch) for build in builds for host in build.targets)
+
+
+def _is_too_new(gpu: Gpu) -> bool:
+    """sm_130, gfx1300 and Intel's 40.1.0 are of generations 13, 13 and 40."""
+    spelled = _GENERATION.fullmatch(gpu.arch or "")
+    return spelled is not None and int("".join(spelled.groups(""))) > table.LAST_GENERATION[gpu.vendor]
 
 
 def _has_code(build: Build, host: str, arch: str) -> bool:
@@ -218,6 +224,8 @@ def _remedy(machine: Machine, gpus: Sequence[Gpu], driver: _NvidiaDriver | None)
     for gpu in gpus:
         if gpu.arch is None:
             return "install the vendor's driver library, which can name the architecture, or update gpurt"
+        if _is_too_new(gpu):
+            return f"{gpu.arch} is newer than the releases that gpurt knows: update gpurt"
         if gpu.arch in table.WITHHELD:
             return f"no build is recommended for {gpu.arch}: {table.WITHHELD[gpu.arch]}"
 

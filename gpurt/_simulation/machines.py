@@ -6,8 +6,7 @@ import os
 from zlib import crc32
 
 from gpurt._errors import Error
-from gpurt._machine.report import Machine, PlatformReport
-from gpurt._platforms import PLATFORMS
+from gpurt._machine.report import Machine
 from gpurt._properties import Properties, format_uuid
 from gpurt._simulation.catalogue import CATALOGUE, build_machine
 from gpurt._text import printable
@@ -15,8 +14,10 @@ from gpurt._text import printable
 VARIABLE = "GPURT_SIMULATE"
 MAX_DEVICES = 64
 _MARK = " (simulated)"
-# Enough for the report's reader to see that a file is over its limit.
-_MAX_READ = 16 * 2**20 + 1
+_CHOICES = (
+    f"Give one of {', '.join(CATALOGUE)}, with a count if you like (h100:8), "
+    "or the path of a report saved by `gpurt --json`"
+)
 
 
 class UnknownMachineError(Error, ValueError):
@@ -33,7 +34,7 @@ def catalogue_entry(name: str) -> tuple[str, int] | None:
     most = 1 if CATALOGUE[entry].integrated else MAX_DEVICES
     if not (digits.isascii() and digits.isdigit() and len(digits) < 10 and 1 <= int(digits) <= most):
         allowed = "1, as it is built into the processor" if most == 1 else f"from 1 to {most}"
-        raise _refusal(name, f"the count after '{entry}:' must be {allowed}")
+        raise _refusal(name, f"the count after '{entry}:' must be {allowed}. {_CHOICES}")
     return entry, int(digits)
 
 
@@ -48,29 +49,27 @@ def load_machine(name: str) -> Machine:
 
 
 def _read_report(path: str) -> Machine:
+    from gpurt._machine.report_reader import MAX_SIZE, read_report
+
     # Every child process opens it again, so a pipe would not do.
     if not os.path.isfile(path):
-        raise _refusal(path, "it is neither a catalogue entry nor a regular file")
+        raise _refusal(path, f"it is neither a catalogue entry nor a regular file. {_CHOICES}")
     try:
         with open(path, "rb") as file:
-            return Machine.from_json(file.read(_MAX_READ))
+            return read_report(file.read(MAX_SIZE + 1))  # enough to see that it is over the limit
     except OSError as error:
         raise _refusal(path, f"the file cannot be read ({error.strerror})") from None
     except ValueError as error:
-        raise _refusal(path, str(error).rstrip(".")) from None
+        raise _refusal(path, str(error)) from None
 
 
 def _refusal(name: str, cause: str) -> UnknownMachineError:
-    return UnknownMachineError(
-        f"cannot simulate {name!r} ({VARIABLE}): {cause}. Give one of {', '.join(CATALOGUE)}, "
-        "with a count if you like (h100:8), or the path of a report saved by `gpurt --json`"
-    )
+    return UnknownMachineError(f"cannot simulate {name!r} ({VARIABLE}): {cause}")
 
 
 def _marked(machine: Machine, label: str) -> Machine:
     platforms = {}
-    for name in PLATFORMS:
-        report = machine.platforms.get(name, PlatformReport("no-library"))
+    for name, report in machine.platforms.items():
         platforms[name] = report._replace(
             library=None if report.status == "no-library" else f"<simulated {label}>",
             devices=tuple(_marked_device(device, index) for index, device in enumerate(report.devices)),

@@ -85,6 +85,26 @@ def test_a_mask_on_a_simulated_machine_is_diagnosed(run, monkeypatch):
     assert "mask-hides-all" in out
 
 
+def test_a_platform_that_the_simulated_machine_lacks_is_diagnosed(run, monkeypatch):
+    monkeypatch.setenv("GPURT_PLATFORM", "hip")
+    assert "leaves gpurt with no GPU" in run("doctor", "--simulate", "h100")[1]
+
+
+def test_a_replayed_reports_findings_stay_gravest_first(run, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    findings = json.loads(run("--json", "--simulate", SAVED_REPORT)[1])["findings"]
+    assert [finding["severity"] for finding in findings] == ["error", "info", "info", "info"]
+
+
+def test_devices_with_no_address_get_one_row_each(run, tmp_path):
+    report = json.loads(run("--json", "--simulate", "b580:2")[1])
+    for entry in (*report["gpus"], *report["platforms"]["xpu"]["devices"]):
+        entry["pci_bus_id"] = None
+    (tmp_path / "wsl.json").write_text(json.dumps(report))
+    rows = run("--simulate", tmp_path / "wsl.json")[1].partition("\n\n")[0].splitlines()[2:]
+    assert [row.split()[0] for row in rows] == ["xpu:0", "xpu:1"]
+
+
 def test_wheel_prints_only_the_url(run):
     status, out, err = run("wheel", "2.12", "--simulate", "v100")
     assert (status, out) == (
@@ -93,6 +113,7 @@ def test_wheel_prints_only_the_url(run):
     )
     assert out.endswith("/cu126\n")
     assert "sm_70" in err
+    assert err.count("simulated machine") + err.count("machine is simulated") == 1
 
 
 def test_wheel_fails_when_nothing_fits(run):

@@ -11,6 +11,7 @@ from gpurt._machine import wheel_table
 from gpurt._machine.report import Gpu, Machine, PlatformReport
 from gpurt._platforms import PLATFORMS
 from gpurt.testing import simulate
+from tests.machine.helpers import cards
 from tests.support.sysroots import Tree
 
 GTX_1080_TI, V100, T4, A100, H100, B200 = 0x1B06, 0x1DB1, 0x1EB8, 0x20B0, 0x2330, 0x2901
@@ -94,6 +95,8 @@ TREES = {
     "Radeon 780M": (lambda t: t.amd(*RADEON_780M), "rocm7.2", "2.15 rocm10.0", "gfx1103"),
     "AMD with no /dev/kfd": (lambda t: t.amd(*RX_7900).remove("dev/kfd"), "cpu", "2.16 cpu", "gpurt doctor"),
     "UHD 630": (lambda t: t.intel(UHD_630), "cpu", "2.16 cpu", "passed over"),
+    "an unknown id where Intel's own graphics sit": (
+        lambda t: t.intel(0x0046, address="0000:00:02.0"), "cpu", "2.16 cpu", "passed over"),
     "Iris Xe": (lambda t: t.intel(IRIS_XE), "cpu", "2.16 cpu", "(tgl) is passed over"),
     "Lunar Lake alone": (lambda t: t.intel(LUNAR_LAKE, driver="xe"), "xpu", "2.15 xpu", "lnl"),
     "Data Center GPU Max": (lambda t: t.intel(count=4), "xpu", "2.15 xpu", "pvc"),
@@ -136,6 +139,17 @@ REPORTS = {
         machine(nvidia(None, pci_bus_id="0000:01:00.0"),
                 drivers=answer("cuda", (13, 5), "sm_107", pci_bus_id="0000:01:00.0")),
         "cu130", "2.16 cu132", "sm_107"),
+    "a generation of NVIDIA's that is newer than gpurt": (
+        machine(drivers=answer("cuda", (14, 0), "sm_130")), None, "None None", "sm_130 is newer than"),
+    "one of AMD's": (machine(amd("gfx1300")), None, "None None", "gfx1300 is newer than"),
+    "one of Intel's": (
+        machine(drivers=answer("xpu", (1, 17), "40.1.0")), None, "None None", "40.1.0 is newer than"),
+    "an Intel GPU too old to have a name": (
+        machine(drivers=answer("xpu", (1, 3), "11.0.0")), "cpu", "2.16 cpu", "(11.0.0) is passed over"),
+    "HSA_OVERRIDE_GFX_VERSION on a partition": (
+        machine(amd("gfx1031", pci_bus_id="0000:03:00.0"),
+                drivers=answer("hip", (7, 2), "gfx1030", pci_bus_id="0000:03:00.1")),
+        "cpu", "2.16 cpu", "gfx1031"),
     "HSA_OVERRIDE_GFX_VERSION": (
         machine(amd("gfx1031", pci_bus_id="0000:03:00.0"),
                 drivers=answer("hip", (7, 2), "gfx1030", pci_bus_id="0000:03:00.0")),
@@ -195,6 +209,22 @@ def test_masks_are_ignored(mask, monkeypatch):
         wheel = gpurt.probe().torch_wheel()
     assert wheel.variant == "cu126"
     assert wheel.reasons[0] == "this is the simulated machine v100:2"
+
+
+@pytest.mark.parametrize("mask", ["", "0"])
+@pytest.mark.parametrize("hidden", [(), ("sys", "proc/driver")], ids=["new ids", "a sandbox"])
+def test_masks_are_ignored_where_only_the_driver_knows_the_cards(tree, install, monkeypatch, mask, hidden):
+    install("cuda", cards("cuda", tree.nvidia(0x4001, count=2).remove(*hidden).addresses), version=13000)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", mask)
+    found = gpurt.probe()._replace(_cpu="x86_64")
+    assert [(gpu.arch, gpu.integrated) for gpu in found.gpus] == [("sm_90", False)] * 2
+    assert found.torch_wheel("2.13").variant == "cu130"
+
+
+def test_a_jetsons_gpu_and_its_drivers_device_are_one():
+    board = jetson("sm_87", (13, 2))
+    reasons = board._replace(gpus=[board.gpus[0]._replace(arch=None)]).torch_wheel().reasons
+    assert not any("passed over" in reason for reason in reasons)
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,13 @@ def test_every_entry_is_one_platform_and_says_that_it_is_simulated(entry):
     assert Machine.from_json(machine.to_json())._simulated == entry
 
 
+def test_a_probe_that_asks_no_driver_gets_no_drivers_answer():
+    with simulate("h100:2"):
+        machine = gpurt.probe(drivers=False)
+    assert {(report.status, report.devices) for report in machine.platforms.values()} == {("skipped", ())}
+    assert (len(machine.gpus), machine.torch_wheel("2.13").variant) == (2, "cu130")
+
+
 def test_the_manual_lists_every_entry():
     manual = (child.ROOT / "docs/simulation.md").read_text(encoding="utf-8")
     section = manual.partition("## The catalogue")[2].partition("\n## ")[0]
@@ -195,8 +202,9 @@ def test_a_bad_report_is_refused_with_its_cause(content, size, cause, tmp_path):
     path = tmp_path / "box.json"
     path.write_bytes(content)
     os.truncate(path, size)
-    with pytest.raises(gpurt.Error, match=cause), simulate(path):
+    with pytest.raises(gpurt.Error, match=cause) as caught, simulate(path):
         pytest.fail("the block ran")
+    assert "mi300x" not in str(caught.value)  # the catalogue is no remedy for it
 
 
 def test_what_cannot_be_simulated_says_so():
