@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from gpurt import _masks
 from gpurt._device_spec import DeviceSpec, parse
-from gpurt._errors import Error, InvalidDeviceError, NotAvailableError, NotSupportedError
+from gpurt._errors import DriverError, Error, InvalidDeviceError, NotAvailableError, NotSupportedError
 from gpurt._machine import availability
 from gpurt._platforms import PLATFORMS, accepted_names, find, lookup
 from gpurt._runtime import registry, selection
@@ -17,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from gpurt._machine.report import PlatformReport
     from gpurt._platforms import Platform
     from gpurt._properties import Properties
 
@@ -108,11 +108,24 @@ def visible_devices(platform: Platform) -> tuple[Properties, ...]:
             f"Call gpurt.{platform.name}.device_count() first, which starts it"
         )
     if not report.devices:
-        raise Error(
-            f"the {platform.title} driver is installed but did not start ({report.status}): {report.detail} "
-            "Run `python -m gpurt doctor` for the remedy, or set GPURT_PLATFORM=cpu to do without it."
-        )
+        raise _failure(platform, report)
     return report.devices
+
+
+def _failure(platform: Platform, report: PlatformReport) -> DriverError:
+    """The error that starting the driver here would give. A report keeps only its text."""
+    import re
+
+    detail = (report.detail or "no reason was recorded").rstrip(".")
+    message = (
+        f"the {platform.title} driver is installed but did not start ({report.status}): {detail}. "
+        "Run `python -m gpurt doctor` for the remedy, or set GPURT_PLATFORM=cpu to do without it."
+    )
+    failed = re.search(r"(\w{1,80}) failed with ([\w ]{1,80}) \((-?[0-9]{1,10}|0x[0-9a-f]{1,8})\)", detail)
+    if not failed:  # no call returned, so the code is the drivers' own for an unknown error
+        return DriverError(message, platform.name, "start", 999, report.status)
+    call, name, number = failed.groups()
+    return DriverError(message, platform.name, call, int(number, 16 if "x" in number else 10), name)
 
 
 def check_index(platform: Platform, index: int) -> None:
@@ -147,9 +160,8 @@ def _what_is_selected() -> str:
 
 
 def _warn_of_gpus_without_a_library() -> None:
-    import warnings
-
     from gpurt._machine.probing import probe
+    from gpurt._warning import warn
 
     # A GPU of unknown make is most likely built in if it is Intel's, and a card otherwise.
     discrete = {
@@ -162,20 +174,10 @@ def _warn_of_gpus_without_a_library() -> None:
         if gpu is None or _masks.verdict(platform, os.environ, None).hides_all:
             continue
         # Level Zero's library is only a loader, with Intel's own behind it.
-        lacks_runtime = getattr(sys.modules.get(platform.driver_module), "missing_compute_runtime", None)
-        if availability.status(platform) == "no-library" or (lacks_runtime and lacks_runtime()):
-            warnings.warn(
+        driver = runtime_for(platform).open()
+        if driver is None or driver.missing_part():
+            warn(
                 f"using the CPU, although there is a GPU ({gpu.name or platform.title}): "
                 f"{platform.title}'s library is missing. `python -m gpurt doctor` says what to install; "
-                "ask for 'cpu', or set GPURT_PLATFORM=cpu, if the CPU is meant.",
-                RuntimeWarning,
-                stacklevel=_callers_level(),
+                "ask for 'cpu', or set GPURT_PLATFORM=cpu, if the CPU is meant."
             )
-
-
-def _callers_level() -> int:
-    """The `stacklevel` at which a warning from the calling function lands outside this package."""
-    level = 1
-    while sys._getframe(level).f_globals.get("__package__") == __package__:
-        level += 1
-    return level

@@ -147,18 +147,21 @@ def test_passing_over_a_card_for_lack_of_a_library_warns_at_the_callers_line(tmp
         assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_a_level_zero_loader_with_no_driver_behind_it_warns_too(tmp_path):
+@pytest.mark.parametrize(("missing", "warnings"), [(None, 0), ("no driver", 1)])
+def test_a_level_zero_loader_with_no_driver_behind_it_warns_too(tmp_path, missing, warnings):
     env = standins.setup("xpu", 0).env | {"GPURT_SYSROOT": Tree(tmp_path).intel()}
-    code = """
+    code = f"""
 import gpurt
-from gpurt._drivers import level_zero
-print(gpurt.resolve())
-level_zero.missing_compute_runtime = lambda: "missing"  # whatever this machine has installed
-print(gpurt.resolve())
+from unittest import mock
+from gpurt._drivers.level_zero import LevelZeroDriver
+# Whatever this machine has installed.
+with mock.patch.object(LevelZeroDriver, "missing_part", return_value={missing!r}):
+    print(gpurt.resolve())
 """
-    done = child.python("-W", "always", "-c", code, env=env)
-    assert done.stdout == "cpu\ncpu\n"
-    assert done.stderr.count("Intel's library is missing") == 1 and done.stderr.startswith("<string>:6:")
+    done = child.python("-c", code, env=env)
+    assert done.stdout == "cpu\n", done.stderr
+    assert done.stderr.count("<string>:7: RuntimeWarning") == warnings
+    assert done.stderr.count("Intel's library is missing") == warnings
 
 
 @pytest.mark.parametrize("variables", [{"GPURT_PLATFORM": "cpu"}, {"CUDA_VISIBLE_DEVICES": ""}])
@@ -200,18 +203,37 @@ def test_a_wrong_prediction_is_not_passed_on(tmp_path):
     assert child.evaluate("gpurt.cuda.available(), str(gpurt.resolve())", machine) == [True, "hip"]
 
 
+FAILURE = """
+def failure(call):
+    try:
+        call()
+    except gpurt.DriverError as error:
+        return [error.platform, error.call, error.code, error.name]
+"""
+
+
 @pytest.mark.parametrize(
-    ("fault", "setup", "start", "words"),
+    ("fault", "expected"),
     [
-        ({"start_error": 803}, "", "Error: ", "803"),
-        ({"start_error": 803}, "try: gpurt.device_count()\nexcept gpurt.Error: pass", "DriverError: ", "803"),
-        ({"start_crash": True}, "", "Error: ", "crashed"),
+        ({"start_error": 803}, ["cuda", "cuInit", 803, "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"]),
+        ({"start_crash": True}, ["cuda", "start", 999, "crashed"]),
     ],
 )
-def test_a_broken_driver_gives_neither_the_cpu_nor_another_vendor(tmp_path, fault, setup, start, words):
+def test_a_broken_driver_gives_neither_the_cpu_nor_another_vendor(tmp_path, fault, expected):
     machine = laptop() | standins.setup("cuda", 1, **fault).env | {"GPURT_SYSROOT": Tree(tmp_path).nvidia()}
-    error = child.evaluate("str(gpurt.resolve())", machine, setup)
-    assert error.startswith(start) and words in error
+    calls = "gpurt.resolve, gpurt.collective_backend, gpurt.device_for_local_rank"
+    calls += ", lambda: gpurt.visibility_env([0])"
+    assert child.evaluate(f"[failure(call) for call in ({calls})]", machine, FAILURE) == [expected] * 4
+
+
+@pytest.mark.parametrize(
+    ("platform", "code"), [("cuda", 803), ("hip", 999), ("musa", 3), ("xpu", 0x70000001)]
+)
+def test_a_broken_driver_raises_what_device_count_does(platform, code):
+    calls = "gpurt.resolve, gpurt.device_count, gpurt.resolve"
+    machine = standins.setup(platform, 1, start_error=code).env
+    in_child, counting, here = child.evaluate(f"[failure(call) for call in ({calls})]", machine, FAILURE)
+    assert in_child == counting == here and in_child[0] == platform
 
 
 def test_with_no_interpreter_to_count_in_only_device_0_is_vouched_for(tmp_path):
