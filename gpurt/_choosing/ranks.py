@@ -8,7 +8,8 @@ from gpurt._choosing.resolving import choose, read, visible_devices, what_exists
 from gpurt._device_spec import DeviceSpec
 from gpurt._errors import InvalidDeviceError
 
-# Innermost first: a task inherits the variables of every launcher around its own.
+# A task inherits the variables of every launcher around its own. Where its ancestors do not tell which that
+# is, this order does: it has the innermost first in the usual nestings.
 RANK_VARIABLES = (
     "LOCAL_RANK",  # torchrun
     "OMPI_COMM_WORLD_LOCAL_RANK",  # Open MPI
@@ -60,15 +61,40 @@ def device_for_local_rank(
 
 
 def _launchers_rank() -> tuple[int | None, str | None]:
-    for variable in RANK_VARIABLES:
-        if (value := os.environ.get(variable)) is not None:
-            digits = value.strip()
-            if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
-                raise InvalidDeviceError(
-                    f"{variable}={value!r} is not a local rank: set it to a whole number from 0, or unset it"
-                )
-            return int(digits), variable
-    return None, None
+    ranks = {variable: os.environ[variable] for variable in RANK_VARIABLES if variable in os.environ}
+    if not ranks:
+        return None, None
+    variable = _innermost(list(ranks)) if len(set(ranks.values())) > 1 else next(iter(ranks))
+    value = ranks[variable]
+    digits = value.strip()
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
+        raise InvalidDeviceError(
+            f"{variable}={value!r} is not a local rank: set it to a whole number from 0, or unset it"
+        )
+    return int(digits), variable
+
+
+def _innermost(variables: list[str]) -> str:
+    """The variable that was set last. Its launcher is the nearest ancestor that started without it."""
+    # torchrun's rank may equal one that it inherited, so its job's name is evidence too.
+    evidence = {"TORCHELASTIC_RUN_ID": "LOCAL_RANK"} | {variable: variable for variable in variables}
+    settings = {
+        os.fsencode(f"{name}={os.environ[name]}"): variable
+        for name, variable in evidence.items()
+        if name in os.environ and variable in variables
+    }
+    process = os.getppid()
+    try:
+        while process:
+            with open(f"/proc/{process}/environ", "rb") as file:
+                newer = settings.keys() - file.read().split(b"\0")
+            if newer:
+                return min((settings[setting] for setting in newer), key=variables.index)
+            with open(f"/proc/{process}/stat", "rb") as file:
+                process = int(file.read().rpartition(b")")[2].split()[1])
+    except (OSError, IndexError):
+        pass  # not Linux, another user's process such as Slurm's daemon, or one that has just ended
+    return variables[0]
 
 
 def _checked(rank: int) -> int:

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -34,9 +36,43 @@ def test_each_launchers_variable_is_read(variable, setenv):
         (PALS, FLUX),
     ],
 )
-def test_the_innermost_launcher_wins_even_with_rank_0(outer, inner, setenv):
+def test_variables_set_at_once_go_by_the_usual_nesting_even_with_rank_0(outer, inner, setenv):
     setenv(**{outer: 5, inner: 0})
     assert gpurt.local_rank() == 0
+
+
+def rank_under(*launchers):
+    """Each launcher is a process that starts the next with some more variables, as a real one does."""
+    command = [sys.executable, "-c", "import gpurt; print(gpurt.local_rank())"]
+    for variables in reversed(launchers):
+        settings = [f"{name}={value}" for name, value in variables.items()]
+        command = ["sh", "-c", '"$@"; exit', "launcher", "env", *settings, *command]
+    done = subprocess.run(command, env=child.environment(), cwd=child.ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="ancestors are read from /proc")
+@pytest.mark.parametrize(
+    ("launchers", "rank"),
+    [
+        ([{TORCHRUN: 0}, {OPEN_MPI: 3}], 3),
+        ([{OPEN_MPI: 3}, {TORCHRUN: 0}], 0),
+        ([{TORCHRUN: -1}, {SLURM: 2}], 2),
+        ([{OPEN_MPI: 1}, {HYDRA: 2}, {}, {}], 2),
+        ([{SLURM: 0}, {FLUX: 1}, {SLURM: 2}], 2),
+        ([{TORCHRUN: 5}, {SLURM: 0, HYDRA: 2}], 2),
+        ([{TORCHRUN: 0}, {OPEN_MPI: 3}, {TORCHRUN: 0, "TORCHELASTIC_RUN_ID": "none"}], 0),
+    ],
+)
+def test_the_innermost_launcher_wins_in_any_nesting(launchers, rank):
+    assert rank_under(*launchers) == rank
+
+
+def test_where_ancestors_cannot_be_read_the_usual_nesting_decides(setenv, monkeypatch):
+    monkeypatch.setattr(os, "getppid", lambda: 1 << 30)
+    setenv(**{SLURM: 0, OPEN_MPI: 3})
+    assert gpurt.local_rank() == 3
 
 
 @pytest.mark.parametrize(
