@@ -21,6 +21,8 @@ _AMD = re.compile(
 )
 _MOORE_THREADS = re.compile(r"(?:mp_?)?(1\.?0|2\.?[12]|[3-5]\.?\d)")
 _NVIDIA_FAMILIES = {
+    "kepler": "3.5+ptx",
+    "kepler+tesla": "3.7",
     "maxwell": "5.0 5.2+ptx",
     "pascal": "6.0 6.1+ptx",
     "volta": "7.0+ptx",
@@ -29,6 +31,10 @@ _NVIDIA_FAMILIES = {
     "ada": "8.9+ptx",
     "hopper": "9.0+ptx",
     "blackwell": "10.0 12.0+ptx",
+    "maxwell+tegra": "5.3",
+    "volta+tegra": "7.2",
+    "ampere+tegra": "8.7",
+    "blackwell+tegra": "11.0",
 }
 
 
@@ -48,8 +54,9 @@ def canonical(target: Target, word: str) -> list[str]:
     if target.name == "musa":
         match = _MOORE_THREADS.fullmatch(word)
         return [f"mp_{match[1].replace('.', '')}"] if match else []
-    if word in _NVIDIA_FAMILIES:
-        return [arch for member in _NVIDIA_FAMILIES[word].split() for arch in canonical(target, member)]
+    if members := _NVIDIA_FAMILIES.get(word.removesuffix("+ptx")):
+        members += "+ptx" if word.endswith("+ptx") and not members.endswith("+ptx") else ""
+        return [arch for member in members.split() for arch in canonical(target, member)]
     match = _NVIDIA.fullmatch(word)
     if not match:
         return [word] if word in ("all", "all-major") else []

@@ -139,7 +139,9 @@ class Build:
             elif option.name == "library-path":
                 words += [f"-L{folder}" for folder in option.values]
             elif option.name == "linker-options":
-                words += [word for value in option.values for word in ("-Xlinker", value)]
+                words += [
+                    word for value in self.with_libraries(option.values) for word in ("-Xlinker", value)
+                ]
             elif option.name == "cudart":
                 runtime = option.values[0]
         if runtime != "none" and "cudart" not in names:
@@ -148,19 +150,23 @@ class Build:
             words += [f"-L{folder}", "-Xlinker", "-rpath", "-Xlinker", folder]
         # The stub of libcuda is only to link against: it must never be on the run path.
         words += [f"-L{stubs}" for stubs in self._in_libraries("stubs")]
-        for name in names:
-            library = _flags.vendor_value(self.target, "library", name)
-            if library is None:
-                self.dropped.append(_flags.Dropped(f"-l{name}", "the target has no such library", True))
+        return [*words, *self.with_libraries(f"-l{name}" for name in names)]
+
+    def with_libraries(self, words: Iterable[str]) -> list[str]:
+        """A linker's flags, with NVIDIA's libraries under the target's names."""
+        flags = []
+        for word in words:
+            if not re.match("-l[^:]", word):
+                flags.append(word)
+            elif (library := _flags.vendor_value(self.target, "library", word[2:])) is None:
+                self.dropped.append(_flags.Dropped(word, "the target has no such library", True))
             elif library:
                 # Wheels hold no links, so their libraries have only the versioned name.
-                found = [
-                    os.path.basename(path) for path in self._in_libraries(f"lib{glob.escape(library)}.so*")
-                ]
-                words.append(
+                found = [path.name for path in self._in_libraries(f"lib{glob.escape(library)}.so*")]
+                flags.append(
                     f"-l:{found[0]}" if found and f"lib{library}.so" not in found else f"-l{library}"
                 )
-        return words
+        return flags
 
     def _in_libraries(self, pattern: str) -> list[Path]:
         folders = self.sdk_folders(self.compiler.library_dirs)

@@ -140,7 +140,8 @@ class BuildExtension(build_ext):
         for folder in (*ext.runtime_library_dirs, *self.compiler.runtime_library_dirs):
             flags += ["-Xlinker", "-rpath", "-Xlinker", os.fspath(folder)]
         libraries = [*self.get_libraries(ext), *self.compiler.libraries]
-        return [*flags, *build.link_flags(ext._flags["nvcc"], libraries), "-lstdc++", *ext.extra_link_args]
+        flags += build.link_flags(ext._flags["nvcc"], libraries)
+        return [*flags, "-lstdc++", *build.with_libraries(as_words(ext.extra_link_args))]
 
     def _link_steps(
         self, ext: Extension, build: Build, objects: list[str], flags: list[str], library: str

@@ -7,7 +7,15 @@ from collections.abc import Iterable, Iterator
 
 from gpurt._record import Record
 from gpurt.toolchain import _archs, _names
-from gpurt.toolchain._nvcc_options import DEFINITIONS, Option, as_words, expand, parse, parse_host
+from gpurt.toolchain._nvcc_options import (
+    DEFINITIONS,
+    WARNING_KINDS,
+    Option,
+    as_words,
+    expand,
+    parse,
+    parse_host,
+)
 from gpurt.toolchain._targets import Target, target_named
 
 _REASONS = {
@@ -50,13 +58,14 @@ _CLANG_ALIASES = {
     "pre-include": "--include=",
     "system-include": "-isystem",
 }
-# None is a library with no counterpart, and "" one whose work the target's runtime does.
+_NVIDIA_LIBRARY = re.compile(
+    r"cu(blasLt|dnn(_(ops|cnn|adv|graph)\w*)?|fftw|file|pti|solverMg|sparseLt|tensor)|npp(c|s|i(al|cc|dei|f|g|m|st|su|tc))"
+    r"|nv(blas|fatbin|idia-ml|JitLink|jpeg|ptxcompiler|rtc(-builtins)?|shmem(_host|_device)?|ToolsExt|vm)"
+)
 _LIBRARIES = {
     "hip": {
         **dict.fromkeys(("cuda", "cudart"), "amdhip64"),
         **{f"cu{name}": f"hip{name}" for name in ("blas", "fft", "rand", "solver", "sparse")},
-        **dict.fromkeys(("cudnn", "cupti", "nvidia-ml", "nvjpeg", "nvJitLink", "cufile")),
-        **dict.fromkeys(("cudadevrt", "culibos"), ""),
         "cublasLt": "hipblaslt",
         "nvrtc": "hiprtc",
         "nccl": "rccl",
@@ -64,8 +73,6 @@ _LIBRARIES = {
     },
     "musa": {
         **{f"cu{name}": f"mu{name}" for name in ("blas", "dnn", "fft", "rand", "solver", "sparse", "pti")},
-        **dict.fromkeys(("cublasLt", "nvrtc", "nvToolsExt", "nvidia-ml", "nvJitLink", "cufile")),
-        **dict.fromkeys(("cudadevrt", "culibos"), ""),
         "cuda": "musa",
         "cudart": "musart",
         "nccl": "mccl",
@@ -75,10 +82,16 @@ _LIBRARIES = {
 # What is meant for the host compiler reaches device code too under clang, unless it is fenced off.
 _HOST_MATH = re.compile(
     r"-f(no-)?(fast-math|(unsafe|finite|associative|reciprocal|rounding|trapping)-math.*|signed-zeros|fp-.*)"
+    r"|-mfpmath=.*"
 )
 _HOST_CODE = re.compile(r"-(O0|g(gdb|dwarf.*)?\d?|pg|f(no-)?(unroll-loops|stack-protector.*|sanitize=.*))")
 _HOST_LEVELS = {"-O": ["-O1"], "-Ofast": ["-O3", "-Xarch_host", "-ffast-math"]}
-_GCC_ONLY = re.compile(r"-f(no-gnu-unique|abi-version=.*|concepts(-diagnostics-depth=.*)?|no-var-tracking.*)")
+# clang refuses these, and the warnings too under -Werror.
+_GCC_ONLY = re.compile(
+    r"-f(no-gnu-unique|abi-version=.*|concepts(-diagnostics-depth=.*)?|no-var-tracking.*|ext-numeric-literals"
+    r"|no-canonical-system-headers)|-W(no-)?(error=)?(maybe-uninitialized|terminate|class-memaccess|restrict"
+    r"|stringop-.*|literal-suffix|logical-op|duplicated-(cond|branches)|useless-cast|subobject-linkage)"
+)
 _CLANG_OWN = re.compile(
     r"-([fgmRW]\w|###$|S$|pthread$|rdynamic$|X(arch_|linker|clang)|-(offload|cuda|musa|for|include|library)[-=])"
 )
@@ -171,13 +184,19 @@ def _reads_back(words: list[str], name: str, values: tuple[str, ...]) -> bool:
 
 
 def vendor_value(target: Target, name: str, value: str) -> str | None:
-    """A macro or a library under the target's name, if it is NVIDIA's. Anything else is left alone."""
+    """A macro or a library under the target's name, if it is NVIDIA's. Anything else is left alone.
+
+    None is a library with no counterpart, and "" one whose work the target's runtime does.
+    """
     if name in ("define-macro", "undefine-macro"):
         macro, equals, body = value.partition("=")
         return _names.vendor_macro(macro, target.name) + equals + body
-    if name == "library":
-        return _LIBRARIES.get(target.name, {}).get(value.removesuffix("_static"), value)
-    return value
+    if name != "library" or target.name == "cuda":
+        return value
+    library = re.sub(r"_static(_nocallback)?$", "", value)
+    if library in ("cudadevrt", "culibos"):
+        return ""
+    return _LIBRARIES[target.name].get(library, None if _NVIDIA_LIBRARY.fullmatch(library) else value)
 
 
 class _Clang:
@@ -203,10 +222,18 @@ class _Clang:
     def drop(self, words: Iterable[str], reason: str, *, significant: bool) -> None:
         self.dropped.append(Dropped(shlex.join(words), reason, significant))
 
+    def keep(self, words: tuple[str, ...]) -> None:
+        if self.flags[-1:] == ["-Werror"] and WARNING_KINDS.match(words[0]):
+            # clang's default, to keep a second translation from taking the file for the value of -Werror
+            self.flags.append("-fdiagnostics-show-option")
+        self.flags += words
+
     def add(self, option: Option) -> None:
         name, values = option.name, option.values
         if not name:
             self.add_foreign(option)
+        elif name == "machine" and values != ("64",):
+            self.drop(option.words, "the target builds only 64-bit code", significant=True)
         elif option.group != "mapped":
             self.drop(option.words, _REASONS[option.group], significant=_is_significant(option))
         elif name == "compiler-options":
@@ -327,7 +354,7 @@ class _Clang:
         if forwarded and word.startswith("-"):
             self.add_host(option)
         else:
-            self.flags += option.words
+            self.keep(option.words)
         if _is_foreign_flag(option) and not (forwarded or _CLANG_OWN.match(word)):
             self.unknown += option.words
 
@@ -346,7 +373,7 @@ class _Clang:
                 self.flags.append("-O3")  # any -O on the line makes hipcc withhold its own from the device
             self.flags += ["-Xarch_host", word]
         elif self.is_settled(list(option.words)):
-            self.flags += option.words
+            self.keep(option.words)
         else:
             self.flags += [part for word in option.words for part in ("-Xarch_host", word)]
 

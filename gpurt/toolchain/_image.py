@@ -9,6 +9,7 @@ from pathlib import Path
 from gpurt._errors import Error, NotSupportedError
 from gpurt.toolchain._archs import Archs
 from gpurt.toolchain._build import Build
+from gpurt.toolchain._flags import Dropped
 from gpurt.toolchain._nvcc_options import as_words, expand, parse
 
 _DEVICE_ONLY = {
@@ -16,7 +17,10 @@ _DEVICE_ONLY = {
     "hip": ["--cuda-device-only", "-c"],
     "musa": ["--musa-device-only", "-c"],
 }
-_OUTPUT_OPTIONS = ("output-file", "compile", "cubin", "fatbin", "ptx", "preprocess", "device-c", "device-w")
+_OUTPUT_OPTIONS = (
+    *("output-file", "compile", "cubin", "fatbin", "ptx", "preprocess", "device-c", "device-w"),
+    *("generate-dependencies", "generate-nonsystem-dependencies"),
+)
 
 
 def compile_image(
@@ -29,15 +33,22 @@ def compile_image(
 
     Whatever the translation cannot keep is a warning, and a compiler's failure is an `Error` with its output.
     """
-    words = as_words(flags)
-    for option in expand(parse(words)):
+    words: list[str] = []
+    dropped = []
+    for option in expand(parse(as_words(flags))):
         if option.name in _OUTPUT_OPTIONS:
             raise ValueError(
                 f"compile_image chooses the output itself: remove {option.words[0]!r} from flags"
             )
+        if (option.name, option.values) == ("relocatable-device-code", ("true",)):
+            reason = "an image is loaded as it is, with no link to follow"
+            dropped.append(Dropped(" ".join(option.words), reason, True))
+        else:
+            words += option.words
     source = os.fsdecode(source)
     with tempfile.TemporaryDirectory(prefix="gpurt-") as scratch:
         build = Build(platform, archs, Path(scratch), Path(scratch))
+        build.dropped += dropped
         if not os.path.isfile(source):
             raise FileNotFoundError(f"there is no file {source[:200]!r}: give the path of a .cu file")
         if build.target.name == "musa" and len(build.archs) > 1:

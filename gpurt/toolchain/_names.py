@@ -42,6 +42,12 @@ _TYPES = re.compile(
 )
 _OTHER_ARGUMENTS = re.compile(r"cudaGraph(Instantiate|AddNode|GetEdges|\w+Dependen(cies|tNodes))")
 _WARP_SYNC = re.compile(r"__(shfl\w*|ballot|any|all|match_\w+|reduce_\w+)_sync|__activemask|__syncwarp")
+# Built into nvcc. HIP lacks them, or has the loads for the half types alone.
+_INTRINSIC = re.compile(
+    r"__(ld(c[agsv]|lu)|st(c[gs]|w[bt])|nanosleep|trap|brkpt|dp4a|dp2a_(lo|hi)|cvta_\w+|pipeline_\w+"
+    r"|is(Global|Shared|Constant|Local)|grid_constant__|cluster_dims__"
+    r"|v(abs|add|avg|cmp|hadd|max|min|neg|sad|set|sub)[a-z]*[24])"
+)
 
 # Where HIP's name is not CUDA's with the prefix changed. The first rule that matches rewrites the name;
 # for the driver API, letter case and underscores are then settled by looking it up. "-" means no counterpart.
@@ -184,9 +190,8 @@ def translate_name(name: str, platform: str) -> tuple[str, str]:
             return "MUSA_COMP_VERSION" if name == "CUDA_VERSION" else _musa_name(name), ""
     elif api:
         if counterpart := hip_name(name):
-            return counterpart, "HIP's takes an older CUDA's arguments" if _OTHER_ARGUMENTS.fullmatch(
-                name
-            ) else ""
+            differs = _OTHER_ARGUMENTS.fullmatch(name)
+            return counterpart, "HIP's takes an older CUDA's arguments" if differs else ""
         return name, "HIP has no counterpart, unless the name is yours"
     elif library:
         return name, "it belongs to a library, and only the runtime and driver API are translated"
@@ -201,6 +206,8 @@ def translate_name(name: str, platform: str) -> tuple[str, str]:
         return name, "AMD's small float formats differ from card to card: choose one yourself"
     elif _WARP_SYNC.fullmatch(name):
         return name, "HIP has it from version 7, with a 64-bit mask, and a warp may have 64 lanes"
+    elif _INTRINSIC.fullmatch(name):
+        return name, "it is an intrinsic of NVIDIA's, which HIP lacks for most types or all: guard it"
     return name, ""
 
 

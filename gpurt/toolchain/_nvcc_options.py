@@ -54,7 +54,8 @@ _CHOICES = {
     "default-stream": ("legacy", "null", "per-thread"),
     "cudart": ("none", "shared", "static"),
 }
-_WARNING_KINDS = re.compile(
+_FILE_NAMES = ("output-file", "dependency-output", "dependency-target-name")
+WARNING_KINDS = re.compile(
     r"(all-warnings|cross-execution-space-call|default-stream-launch|deprecated-declarations|reorder"
     r"|ext-lambda-captures-this|missing-launch-bounds)(,|$)"
 )
@@ -139,16 +140,24 @@ def _read(words: list[str]) -> Option:
         return Option(name, (), (word,), group)
     used = (word,) if equals else tuple(words)
     value = value if equals else "".join(words[1:])
-    if name == "Werror" and spelling == "-Werror" and not _WARNING_KINDS.match(value):
+    if name == "Werror" and spelling == "-Werror" and not WARNING_KINDS.match(value):
         return _foreign(words)  # clang's, which stands alone
     choices = _CHOICES.get(name)
-    hint = f"one of {', '.join(choices)}" if choices else "VALUE"
-    if not value and not (takes == "," and len(used) == 2):
+    hint = (
+        f"one of {', '.join(choices)}"
+        if choices
+        else "a level from 0 to 3"
+        if name == "optimize"
+        else "VALUE"
+    )
+    # Only a file or a list can be named like an option: in `--threads -O3` the value was forgotten.
+    is_option = takes == "=" and name not in _FILE_NAMES and re.match(r"--?[A-Za-z]", value)
+    if is_option or not (value or (takes == "," and len(used) == 2)):
         raise ValueError(f"{spelling} needs a value: write {spelling}=<{hint}>")
     if choices and value not in choices:
         raise ValueError(f"{spelling} cannot be {value!r}: give {hint}")
     if name == "optimize" and not re.fullmatch(r"\d+|fast|[sgz]", value):
-        raise ValueError(f"{spelling} cannot be {value!r}: give a level from 0 to 3")
+        raise ValueError(f"{spelling} cannot be {value!r}: give {hint}")
     return Option(name, _split(name, value) if takes == "," else (value,), used, group)
 
 
@@ -180,7 +189,8 @@ def _split(name: str, text: str) -> tuple[str, ...]:
     if name == "compiler-options":
         return tuple(_shell_words(" ".join(values), f"--{name}"))
     if name == "linker-options":
-        return tuple(word for value in values for word in re.split(r" +(?=-)|(?<=^-z) +", value))
+        words = (word for value in values for word in re.split(r" +(?=-)", value))
+        return tuple(part for word in words for part in re.sub(r"^(-[\w-]+) +", "\\1\0", word).split("\0"))
     if not escapes:
         return tuple(values)
     values = [re.sub(r"\\([\\$`])", r"\1", value) for value in values]

@@ -96,6 +96,22 @@ def test_an_error_points_to_the_users_file_and_stops_the_build(musa_sdk, tmp_pat
     assert len(musa_sdk.take_calls()) == 1
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"libraries": ["cublas", "cudadevrt"]},
+        {"extra_link_args": ["-lcublas", "-lcudadevrt"]},
+        {"extra_compile_args": {"nvcc": ["-lcublas", "-lcudadevrt"]}},
+        {"extra_compile_args": {"nvcc": ["-Xlinker", "-lcublas,-lcudadevrt"]}},
+    ],
+)
+def test_libraries_are_translated_wherever_they_are_named(musa_sdk, tmp_path, options):
+    (musa_sdk.root / "lib/libmublas.a").write_text("!<arch>\n")
+    write(tmp_path, {"a.cu": 'extern "C" int a() { return 4; }'})
+    library = build(tmp_path, Extension("demo", [tmp_path / "a.cu"], archs="mp_31", **options))
+    assert ctypes.CDLL(str(library)).a() == 4
+
+
 def test_other_extensions_are_built_as_usual(musa_sdk, tmp_path):
     write(tmp_path, {"c.c": "int cudaFree(void) { return 5; }"})
     assert (
@@ -142,6 +158,7 @@ def test_a_musa_image_is_compiled_and_unbundled(musa_sdk, tmp_path):
         ((__file__, "musa", "22;31"), gpurt.NotSupportedError, "one architecture"),
         ((__file__, "musa", "32"), gpurt.NotSupportedError, r"mcc 4\.3\.0 .* too old for mp_32"),
         ((__file__, "musa", "31", ["-o", "x"]), ValueError, "remove '-o'"),
+        ((__file__, "musa", "31", ["-M"]), ValueError, "remove '-M'"),
         ((__file__, "xpu"), gpurt.NotSupportedError, "Intel"),
     ],
 )

@@ -135,6 +135,8 @@ def test_f35_a_chain_of_links_leads_to_the_real_root(bare):
         ("cuda", '"7.5 9.0a, 10.0f;"', "sm_75 sm_90a sm_100f"),
         ("cuda", "sm_90 90 compute_120 80-real 75-virtual", "sm_90 compute_120 sm_80 compute_75"),
         ("cuda", "Turing;Hopper", "sm_75 compute_75 sm_90 compute_90"),
+        ("cuda", "Kepler;Ampere+Tegra;Ada+PTX", "sm_35 compute_35 sm_87 sm_89 compute_89"),
+        ("cuda", "Blackwell+Tegra+PTX", "sm_110 compute_110"),
         ("cuda", "all-major", "all-major"),
         (
             "hip",

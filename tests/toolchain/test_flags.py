@@ -62,6 +62,11 @@ def translated(line, to="hip", archs=None):
         ),
         ("-Xlinker -rpath,/a -Xlinker -lcudart", "-Wl,-rpath -Wl,/a -lamdhip64"),
         ("""-Xlinker '"a,b"' """, "--for-linker=a,b"),
+        ("-Xlinker '-rpath /a b,-z now -soname x'", "-Wl,-rpath '-Wl,/a b' -Wl,-z -Wl,now -Wl,-soname -Wl,x"),
+        ("-lcufft_static_nocallback -lnvme -lnppx", "-lhipfft -lnvme -lnppx"),
+        ("-Xcompiler -mfpmath=sse", "-Xarch_host -mfpmath=sse"),
+        ("-Werror all-warnings reorder", "-Werror -fdiagnostics-show-option reorder"),
+        ("-o -c -MT -g", "-o -c -MT -g"),
         ("-lcuda -lcudart_static -l cublas,m -l to", "-lamdhip64 -lamdhip64 -lhipblas -lm -l to"),
         ("-Werror all-warnings,reorder -Xcompiler -Werror -O3", "-Werror -Werror=reorder -Werror -O3"),
         ("-x cu -MD -MF a.d -cubin", "-x hip -MD -MF a.d --cuda-device-only --no-gpu-bundle-output -c"),
@@ -115,6 +120,10 @@ def test_paths_and_the_users_macros_are_never_rewritten(to):
         ("-prec-div=false", "hip", True),
         ("-static-global-template-stub=true", "hip", True),
         ("-lcudnn", "hip", True),
+        *((f"-l{name}", "hip", True) for name in ("cusparseLt", "nppig", "nvshmem_host", "nvrtc-builtins")),
+        ("-lcublasLt_static", "musa", True),
+        ("--machine 64", "hip", False),
+        ("-m32", "hip", True),
         ("-arch=sm_80", "hip", True),
         ("-rdc=true", "musa", True),
     ],
@@ -178,9 +187,12 @@ def test_options_files_are_read(tmp_path):
     ("flags", "error", "message"),
     [
         (["-O3", "-gencode"], ValueError, "-gencode needs a value"),
+        (["--threads", "-O3"], ValueError, "--threads needs a value"),
+        (["-gencode", "--use_fast_math"], ValueError, "-gencode needs a value"),
         (["-D"], ValueError, "-D needs a value"),
         (["--std="], ValueError, "--std needs a value"),
-        (["-O", "-g"], ValueError, "give a level"),
+        (["-O", "-g"], ValueError, "needs a value.*a level"),
+        (["-O", "k.cu"], ValueError, "give a level"),
         (["-rdc"], ValueError, "one of true, false"),
         (["-ftz=1"], ValueError, "cannot be '1': give one of true, false"),
         (["-lineinfo=1"], ValueError, "takes no value"),
@@ -241,6 +253,7 @@ def random_line(rng):
         value = "".join(rng.choices(rng.choice([texts, list(DEFINITIONS)]), k=rng.randint(1, 3)))
         forms = [[spelling, value], [f"{spelling}={value}"], [spelling + value]]
         words += rng.choice(forms) if DEFINITIONS[spelling].takes else [spelling]
+        words += rng.choices(["k.cu", "reorder", "all-warnings,x"], k=rng.randint(0, 1))
     return words
 
 
@@ -248,7 +261,7 @@ def random_line(rng):
 def test_translating_twice_changes_nothing(to, archs):
     rng = random.Random(6)
     accepted = 0
-    for words in [*LINES.values(), *(random_line(rng) for _ in range(2500))]:
+    for words in [*LINES.values(), *(random_line(rng) for _ in range(3000))]:
         try:
             once = translate_flags(words, to, archs)
         except ValueError:

@@ -123,6 +123,16 @@ def test_clang_knows_all_that_any_option_becomes(clang):
             assert not re.search("^clang.*(error|unknown)", output, re.MULTILINE), name
 
 
+@pytest.mark.parametrize(
+    "host",
+    ["-mfpmath=sse", "-fext-numeric-literals", "-Wno-maybe-uninitialized,-Wno-error=stringop-overflow"],
+)
+def test_what_gcc_takes_passes_clang_with_warnings_as_errors(host, clang):
+    flags = ["-Werror", "-Xcompiler", host]
+    assert run(clang, *STRICT, "-Werror", *host.split(","), "k.hip").returncode
+    succeed(clang, *STRICT, *translate_flags(flags, "hip").flags, "k.hip")
+
+
 def test_lists_are_split_as_nvcc_splits_them(nvcc):
     rng = random.Random(10)
     pieces = ["a", "b", ",c", '"d,e"', "\\,", "\\\\", '\\"', " f", "=", "x\\\\$"]
@@ -210,6 +220,13 @@ def test_an_image_holds_the_kernel(platform):
     assert image.startswith(b"\x50\xed\x55\xba" if platform == "cuda" else b"__CLANG_OFFLOAD_BUNDLE__")
     assert b"\x7fELF" in image
     assert b"\0axpy\0" in image
+
+
+def test_an_image_never_waits_for_a_link(platform):
+    plain = compile_image("k.cu", archs=ARCHS[platform])
+    with pytest.warns(UserWarning, match="-rdc=true was dropped"):
+        image = compile_image("k.cu", archs=ARCHS[platform], flags=["-rdc=true"])
+    assert image[:16] == plain[:16]  # the format and, in a fatbin, the size
 
 
 @pytest.mark.parametrize("folder", ["plain", AWKWARD])

@@ -80,6 +80,13 @@ def test_strings_comments_and_the_users_names_stay(text, to):
     assert (result.text, result.untranslated) == (text, ())
 
 
+def test_nvidias_intrinsics_are_reported_on_hip():
+    names = ["__ldcs", "__stcg", "__nanosleep", "__dp4a", "__vsubss4", "__cvta_generic_to_shared"]
+    text = " ".join([*names, "__ldg", "__syncthreads", "__std", "__value2"])
+    result = translate_source(text, "hip")
+    assert (result.text, [item.name for item in result.untranslated]) == (text, names)
+
+
 def test_what_is_left_is_reported_with_its_line():
     text = (
         "#include <cuda_pipeline.h>\r\n/* two\nlines */ cuTensorMapEncodeTiled();\r"
