@@ -144,7 +144,8 @@ class NativeDriver(Driver):
         name = self.error_name(status) or "an unknown error"
         number = status if 0 <= status < 1 << 16 else hex(status & 0xFFFFFFFF)
         message = f"{call} failed with {name} ({number}) in {printable(self.library.path)}."
-        if advice := remedy(self.platform.name, status, starting=operation in _STARTING):
+        starting, launching = operation in _STARTING, operation == "launch"
+        if advice := remedy(self.platform.name, status, starting=starting, launching=launching):
             message += " " + advice
         kind = gpurt.OutOfMemoryError if status in self.out_of_memory_codes else gpurt.DriverError
         return kind(message, self.platform.name, call, status, name)

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 
 CUDA_ERROR_NOT_FOUND = 500
 CUDA_ERROR_NOT_READY = 600
+CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906
 CU_STREAM_NON_BLOCKING = 1
 CU_EVENT_DISABLE_TIMING = 2
 CU_MEMHOSTALLOC_PORTABLE = 1
 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 CU_STREAM_CAPTURE_MODE_RELAXED = 2
 
-_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+_LEGACY_STREAM = 1
 
 
 class _AddressLists(dict[int, Any]):
@@ -38,6 +39,7 @@ _pointer = c_void_p.from_param
 
 
 class CudaLikeWork(Work):
+    per_thread_stream = 2
     table: Table
     memory_pools_attribute: int
     device_pointer: Any  # its C type
@@ -69,7 +71,7 @@ class CudaLikeWork(Work):
         return handle in (0, _LEGACY_STREAM)
 
     def stream_device(self, stream: int) -> int | None:
-        return None if stream == _PER_THREAD_STREAM else self.ask_stream_device(stream)
+        return None if stream == self.per_thread_stream else self.ask_stream_device(stream)
 
     def ask_stream_device(self, stream: int) -> int | None:
         raise NotImplementedError
@@ -180,9 +182,13 @@ class CudaLikeWork(Work):
 
     def is_capturing(self, stream: int) -> bool:
         status = c_int()
-        if stream and self.api.has("is_capturing"):
-            self.api.is_capturing(stream, status)
-        return bool(status.value)
+        if not self.api.has("is_capturing"):
+            return False
+        # The default stream declines while a blocking stream is captured, since using it would end that.
+        implicated = (CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,)
+        return not self.api.answered("is_capturing", stream, status, declining=implicated) or bool(
+            status.value
+        )
 
     def exchange_capture_mode(self, mode: int | None) -> int | None:
         cell = c_int(CU_STREAM_CAPTURE_MODE_RELAXED if mode is None else mode)

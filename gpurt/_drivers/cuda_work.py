@@ -110,9 +110,12 @@ class CudaWork(CudaLikeWork):
         self.api.copy(dst, src, nbytes, stream)
 
     def copy_peer(self, dst: int, dst_index: int, src: int, src_index: int, nbytes: int, stream: int) -> None:
-        # A plain copy cannot reach pool memory on a device that is not mapped as a peer.
-        context = self.driver.context
-        self.api.copy_peer(dst, context(dst_index), src, context(src_index), nbytes, stream)
+        # Only the peer call reaches unmapped pool memory, but only the plain one is sure to be captured.
+        if self.is_capturing(stream):
+            self.copy(dst, src, nbytes, stream)
+        else:
+            context = self.driver.context
+            self.api.copy_peer(dst, context(dst_index), src, context(src_index), nbytes, stream)
 
     def load_module(self, index: int, image: bytes) -> int:
         log = create_string_buffer(16384)
@@ -153,10 +156,9 @@ class CudaWork(CudaLikeWork):
         if shared_memory and shared_memory > self._shared_memory_limits.get(kernel, 0):
             with self._limits_lock:
                 limit = max(shared_memory, self._shared_memory_limits.get(kernel, 0))
-                self.driver.optional(
-                    "set_kernel_attribute", kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit
-                )
-                self._shared_memory_limits[kernel] = limit
+                attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                if self.driver.optional("set_kernel_attribute", kernel, attribute, limit):
+                    self._shared_memory_limits[kernel] = limit
 
 
 class MusaWork(CudaWork):

@@ -41,7 +41,6 @@ FUNCTIONS: Table = {
     "free_host": ("hipHostFree", c_void_p),
     "pointer_attribute": ("hipPointerGetAttribute", c_void_p, c_int, c_void_p),
     "copy": ("hipMemcpyAsync", c_void_p, c_void_p, c_size_t, c_int, Handle),
-    "copy_peer": ("hipMemcpyPeerAsync", c_void_p, c_int, c_void_p, c_int, c_size_t, Handle),
     "fill": ("hipMemsetD8Async", c_void_p, c_ubyte, c_size_t, Handle),
     "load_module": ("hipModuleLoadData", Out, c_void_p),
     "unload_module": ("hipModuleUnload", Handle),
@@ -77,10 +76,8 @@ class HipWork(CudaLikeWork):
         return index.value
 
     def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
+        # This serves peers too: a capture would not record hipMemcpyPeerAsync.
         self.api.copy(dst, src, nbytes, hipMemcpyDefault, stream)
-
-    def copy_peer(self, dst: int, dst_index: int, src: int, src_index: int, nbytes: int, stream: int) -> None:
-        self.api.copy_peer(dst, dst_index, src, src_index, nbytes, stream)
 
     def load_module(self, index: int, image: bytes) -> int:
         module = made(self.api.load_module, image)

@@ -14,6 +14,7 @@ _COMMON = {
     900: "That is not allowed while a stream is being captured: move it out of the capture.",
     901: "An earlier call broke the capture: capture again without it.",
     904: "Work went to a second stream during the capture: wait for that stream before the capture ends.",
+    905: "A captured stream cannot wait for work outside its capture: wait before the capture begins.",
 }
 _COMMON_AT_START = {
     3: "This process was probably forked from one that had started the driver: use the 'spawn' start method.",
@@ -35,6 +36,10 @@ _NVIDIA_AT_START = {
     999: "nvidia_uvm is not loaded, or was broken by a suspend: "
     "run 'sudo modprobe -r nvidia_uvm; sudo modprobe nvidia_uvm', or reboot.",
 }
+_AT_LAUNCH = {
+    1: "The block may be too large for this kernel, or shared_memory with the kernel's own static share.",
+    719: "The block may exceed the kernel's launch bounds. If not, an earlier kernel crashed: restart.",
+}
 _LEVEL_ZERO = {
     0x70000001: "The device hung or was reset: see the kernel's log, and restart the program.",
     0x70000003: _COMMON[2],
@@ -45,11 +50,11 @@ _LEVEL_ZERO = {
 }
 
 
-def remedy(platform: str, code: int, *, starting: bool = False) -> str | None:
+def remedy(platform: str, code: int, *, starting: bool = False, launching: bool = False) -> str | None:
     """Advice for a status. A failed start always gets some."""
     table = _LEVEL_ZERO if platform == "xpu" else _COMMON
     if not starting:
-        return table.get(code)
+        return (_AT_LAUNCH.get(code) if launching else None) or table.get(code)
     if platform != "xpu":
         table = table | _COMMON_AT_START | (_NVIDIA_AT_START if platform == "cuda" else {})
     return table.get(code, "Reinstall or update the GPU driver, and see the kernel's log.")

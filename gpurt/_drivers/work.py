@@ -25,6 +25,8 @@ class Work:
 
     # Whether device pointers can be exchanged through `__cuda_array_interface__`.
     has_array_interface = False
+    # The handle that means "this thread's own stream", where there is one.
+    per_thread_stream: int | None = None
 
     def default_stream(self, index: int) -> int:
         raise NotImplementedError

@@ -41,6 +41,7 @@ class Runtime:
         self.forked = False
         self.profiler: Profiler | None = None
         self.workspace: Workspace | None = None
+        self.orphans: list[object] = []  # the current streams of threads that have ended
         self.lock = RLock()
 
         # The hot calls go straight to these. Each is empty until it is safe, and a fork empties them again.
@@ -165,7 +166,9 @@ class Runtime:
         if state is None:
             from gpurt._runtime.guard import ThreadState
 
-            state = self.threads.state = ThreadState(self.require_driver())
+            self.require_driver()
+            state = self.threads.state = ThreadState(self)
+            self.orphans.clear()
         return state
 
     def current_index(self) -> int:

@@ -40,8 +40,8 @@ class Memory(Resource):
 class PinnedMemory(Memory):
     __slots__ = ()
 
-    def give_back(self) -> None:
-        self.space.work.free_host(self.index, self.handle)
+    def give_back(self, handle: int) -> None:
+        self.space.work.free_host(self.index, handle)
 
 
 class DeviceMemory(Memory):
@@ -58,9 +58,15 @@ class DeviceMemory(Memory):
             if figures[0] > figures[1]:
                 figures[1] = figures[0]
 
-    def give_back(self) -> None:
-        self.space.work.free(self.index, self.handle)
-        self._count(-self.nbytes)
+    def hand_over(self, give_back: Callable[[int], None]) -> None:
+        try:
+            super().hand_over(give_back)
+        finally:
+            if not self.handle:
+                self._count(-self.nbytes)
+
+    def give_back(self, handle: int) -> None:
+        self.space.work.free(self.index, handle)
 
 
 class OrderedMemory(DeviceMemory):
@@ -77,7 +83,7 @@ class OrderedMemory(DeviceMemory):
     def prepare_for(self, queue: Queue) -> None:
         """Until its own stream reaches the allocation, the memory may still be somebody else's."""
         if self._ready and queue.identity not in self.users:
-            if queue.recording or self.space.work.is_capturing(queue.handle):
+            if queue.is_capturing():
                 self.space.relaxed(self._ready.wait_if_live)
             else:
                 self._ready.precede(queue)
@@ -105,9 +111,7 @@ class OrderedMemory(DeviceMemory):
         for stream, user in list(self.users.items()):
             if stream != queue.identity:
                 user.precede(queue)
-        self.space.work.free_ordered(self.handle, queue.handle)
-        self.handle = 0
-        self._count(-self.nbytes)
+        self.hand_over(lambda pointer: self.space.work.free_ordered(pointer, queue.handle))
 
 
 class BorrowedMemory(Memory):
@@ -145,7 +149,11 @@ def allocate(
     """Ask the driver for memory. The device is current."""
     space.tidy(2)
     try:
-        return space.relaxed(request) if nbytes else 0
+        try:
+            return space.relaxed(request) if nbytes else 0
+        except OutOfMemoryError:
+            space.tidy()  # finished work may still hold memory
+            return space.relaxed(request)
     except OutOfMemoryError as error:
         where = (
             "in pinned host memory"

@@ -13,7 +13,7 @@ from gpurt._runtime.allocations import BorrowedMemory
 from gpurt._runtime.buffers import Buffer
 from gpurt._runtime.checks import MAX_ADDRESS, MAX_SIZE, integer
 from gpurt._runtime.queues import Queue
-from gpurt._runtime.streams import Stream, StreamLike, order, queue_for, require_platform, space_of
+from gpurt._runtime.streams import Stream, StreamLike, await_producer, queue_for, require_platform, space_of
 from gpurt._runtime.workspace import Workspace, workspace_of
 
 if TYPE_CHECKING:
@@ -36,9 +36,11 @@ def copy(api: DeviceApi, dst: object, src: object, stream: StreamLike, non_block
     if not non_blocking:
         space.forbid_wait(queue.recording)
     if stream is None and devices and devices[-1] != queue.index:
-        order(space.current_queue(devices[-1]), queue)  # the source's device has a current stream too
+        await_producer(
+            space.current_queue(devices[-1]), queue
+        )  # the source's device has a current stream too
     for producer in filter(None, (target_producer, source_producer)):
-        order(producer, queue)
+        await_producer(producer, queue)
 
     if not nbytes or target.ptr == source.ptr:
         _run(queue, [], lambda: None, non_blocking)
@@ -77,7 +79,7 @@ def memset(api: DeviceApi, buffer: object, byte: int, stream: StreamLike, non_bl
     if not non_blocking:
         space.forbid_wait(queue.recording)
     if producer:
-        order(producer, queue)
+        await_producer(producer, queue)
     if memory.on_host and isinstance(
         memory, BorrowedMemory
     ):  # a device cannot fill pages that are not pinned

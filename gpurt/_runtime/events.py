@@ -66,6 +66,7 @@ class Event(Owner):
     def query(self) -> bool:
         """Whether the work before the latest record is done."""
         event = self._awaitable()
+        event.space.tidy(2)
         with event.space.guard(event.index):
             return not self._number or event.space.work.event_done(event.handle)
 
@@ -110,6 +111,8 @@ class Event(Owner):
         self._owned.require_open()
         if self._recording and self._recording.ended:
             raise _only_in_capture()
+        if self._number and queue.recording and queue.recording is not self._recording:
+            raise Error("a captured stream cannot wait for work outside its capture: wait before it begins")
         if self._number:
             queue.wait_for(self._owned)
         if self._recording:

@@ -49,8 +49,8 @@ class Recording(Resource):
         super().destroy()
         self._holds_on.clear()
 
-    def give_back(self) -> None:
-        self.space.work.destroy_graph(self.handle)
+    def give_back(self, handle: int) -> None:
+        self.space.work.destroy_graph(handle)
 
 
 class Graph(Owner):

@@ -21,23 +21,32 @@ _GENERATOR_OR_COROUTINE = 0x20 | 0x80 | 0x200  # code flags
 class Level:
     """One level of a thread's nested guards. Levels are reused, so entering a guard allocates nothing."""
 
-    __slots__ = ("displaced", "inner", "outer", "restore", "save")
+    __slots__ = ("displaced", "guard", "inner", "outer", "restore", "save")
 
     def __init__(self, driver: Driver, outer: Any) -> None:
         self.save, self.restore = driver.prepare_bookmark()
         self.outer: Level = outer  # None at the top
         self.inner: Level | None = None
+        self.guard: Guard | None = None  # who entered it last
         self.displaced: Stream | None = None  # what a stream's guard puts back
 
 
 class ThreadState:
-    __slots__ = ("capturing", "cell", "level", "read", "streams")
+    __slots__ = ("_runtime", "capturing", "cell", "level", "read", "streams")
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, driver = runtime, runtime.driver
+        self.streams: dict[int, Stream | None] = {}  # by device; None is the default stream
         self.read, self.cell = driver.prepare_read()
         self.level = Level(driver, None)  # the next one free
-        self.streams: dict[int, Stream | None] = {}  # by device; None is the default stream
         self.capturing = False
+
+    def __del__(self) -> None:
+        """Another thread must drop its streams: a guard here would make new thread state, and leak it."""
+        runtime = self._runtime
+        if runtime.workspace and any(self.streams.values()):
+            runtime.orphans.append(self.streams)
+            runtime.workspace.update_quick_wait()
 
 
 class Decorator:
@@ -53,7 +62,7 @@ class Decorator:
         if getattr(getattr(function, "__code__", None), "co_flags", 0) & _GENERATOR_OR_COROUTINE:
             raise TypeError(
                 "a generator or coroutine runs after the call has returned, where a decorator "
-                "cannot reach it: use a `with` block inside it"
+                "cannot reach it: use a `with` block inside it, between its yields or awaits"
             )
 
         @wraps(function)
@@ -108,7 +117,7 @@ class Guard(Decorator):
         if status := level.save():
             raise self._runtime.driver.error("get_current", status)
         try:
-            thread.level = level.inner
+            thread.level, level.guard = level.inner, self
             if status := self._select():
                 raise self._runtime.driver.error("set_current", status)
             if self._stream is not None:
@@ -117,7 +126,7 @@ class Guard(Decorator):
                 level.displaced = thread.streams.get(self._index)
                 thread.streams[self._index] = self._stream
         except BaseException:  # Ctrl-C too: `__exit__` will not run
-            thread.level, level.displaced = level, None
+            thread.level, level.guard, level.displaced = level, None, None
             if status := level.restore():
                 self._runtime.driver.forget_failure(status)
             raise
@@ -127,23 +136,44 @@ class Guard(Decorator):
         try:
             thread = self._threads.state
             level = thread.level.outer
-            restore = level.restore
+            is_innermost = level.guard is self
         except AttributeError:
+            is_innermost = False
+        if not is_innermost:
             if self._runtime.forked:
                 return
-            raise Error("this guard was entered on another thread: leave it on that one") from None
+            thread = self._runtime.thread()
+            level = self._unwind(thread)
         try:
-            status = restore()
+            status = level.restore()
         finally:
             if self._stream is not None:
-                thread.streams[self._index], level.displaced = level.displaced, None
+                thread.streams[self._index] = level.displaced
+                level.guard = level.displaced = None
             thread.level = level
         if status or self._waits:
             try:
-                self._finish(status, restore)
+                self._finish(status, level.restore)
             except Error:
                 if error is None:  # else the block's own error passes through
                     raise
+
+    def _unwind(self, thread: ThreadState) -> Level:
+        """Find this guard's level under those of guards that never left, as when Ctrl-C hits an exit."""
+        abandoned, level = [], thread.level.outer
+        while level is not None and level.guard is not self:
+            abandoned.append(level)
+            level = level.outer
+        if level is None:
+            raise Error(
+                "this guard was entered on another thread, or an outer one has already been left: "
+                "leave guards in order, and do not hold one across a yield or an await"
+            )
+        for inner in abandoned:
+            if inner.guard and inner.guard._stream is not None:
+                thread.streams[inner.guard._index] = inner.displaced
+            inner.guard = inner.displaced = None
+        return level
 
     def _finish(self, status: int, restore: Call) -> None:
         if status:

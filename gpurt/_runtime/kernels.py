@@ -15,7 +15,7 @@ from gpurt._runtime.checks import c_string, integer
 from gpurt._runtime.copying import as_buffer, holds_objects
 from gpurt._runtime.queues import Queue
 from gpurt._runtime.resource import Owner, Resource
-from gpurt._runtime.streams import StreamLike, order, queue_for, require_platform
+from gpurt._runtime.streams import StreamLike, await_producer, queue_for, require_platform
 from gpurt._runtime.workspace import Workspace
 
 _MAX_INT = (1 << 31) - 1
@@ -25,8 +25,8 @@ class LoadedImage(Resource):
     __slots__ = ()
     closed_message = "the module is closed"
 
-    def give_back(self) -> None:
-        self.space.work.unload_module(self.handle)
+    def give_back(self, handle: int) -> None:
+        self.space.work.unload_module(handle)
 
 
 class Module(Owner):
@@ -146,7 +146,7 @@ class Kernel:
         if hasattr(argument, "__cuda_array_interface__"):
             buffer, producer = as_buffer(argument, queue.space, self._argument_name(position))
             if producer:
-                order(producer, queue)
+                await_producer(producer, queue)
             return buffer
         try:
             view = memoryview(argument)

@@ -17,8 +17,8 @@ class EventHandle(Resource):
     __slots__ = ()
     closed_message = "the event is closed"
 
-    def give_back(self) -> None:
-        self.space.work.destroy_event(self.handle)
+    def give_back(self, handle: int) -> None:
+        self.space.work.destroy_event(handle)
 
 
 class Fence:
@@ -62,6 +62,7 @@ class Fence:
     def keep(self, thing: object) -> None:
         space = self._event.space
         self.held.append(thing)
+        space.poll(2)  # more than are added, so that finished ones cannot pile up
         space.in_flight.append(self)
         space.update_quick_wait()
 
@@ -97,10 +98,10 @@ class Queue(Resource):
     def submit(self, resources: Iterable[Resource], action: Callable[[], None]) -> None:
         """Queue work that uses these resources."""
         self.require_open()
-        for resource in resources:
-            resource.require_open()
-            resource.prepare_for(self)
         with self.guard:
+            for resource in resources:
+                resource.require_open()
+                resource.prepare_for(self)
             action()
             self.note(resources)
 
@@ -121,6 +122,10 @@ class Queue(Resource):
                 raise
             for resource in resources:
                 resource.add_user(self.identity, fence)
+
+    def is_capturing(self) -> bool:
+        """Whether gpurt or another library is capturing this stream. Its device is current."""
+        return bool(self.recording) or self.space.work.is_capturing(self.handle)
 
     def set_recording(self, recording: Recording | None) -> None:
         self.recording, self.token = recording, object()
@@ -152,7 +157,7 @@ class Queue(Resource):
         if self._drained:
             return False
         with self.guard:
-            if self.space.work.is_capturing(self.handle):
+            if self.is_capturing():
                 raise BeingCaptured
             action()
         del hold
@@ -179,7 +184,7 @@ class Queue(Resource):
         """Run dry first, so that later visitors leave the handle alone. The last one here destroys it."""
         if not self._drained:
             with self.guard:
-                if self.space.work.is_capturing(self.handle):
+                if self.is_capturing():
                     raise BeingCaptured
                 self.space.work.synchronize_stream(self.handle)
                 self._drained = True
@@ -190,6 +195,6 @@ class Queue(Resource):
         else:
             super().destroy()
 
-    def give_back(self) -> None:
-        self.space.queues.pop(self.handle, None)
-        self.space.work.destroy_stream(self.handle)
+    def give_back(self, handle: int) -> None:
+        self.space.queues.pop(handle, None)
+        self.space.work.destroy_stream(handle)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from gpurt._errors import Error
@@ -90,10 +91,18 @@ class Resource:
         self.users.clear()
         if self.handle:
             with self.space.guard(self.index):
-                self.give_back()
-                self.handle = 0
+                self.hand_over(self.give_back)
 
-    def give_back(self) -> None:
+    def hand_over(self, give_back: Callable[[int], None]) -> None:
+        """Forget the handle first. Ctrl-C lands just after the driver's call, which must not be repeated."""
+        handle, self.handle = self.handle, 0
+        try:
+            give_back(handle)
+        except Error:
+            self.handle = handle
+            raise
+
+    def give_back(self, handle: int) -> None:
         raise NotImplementedError
 
 

@@ -22,6 +22,7 @@ class _ForeignStream(Protocol):
 
 
 StreamLike: TypeAlias = "Stream | SupportsIndex | _ForeignStream | None"
+_LOWEST_ADDRESS = 4096  # a driver would follow a smaller handle, and crash
 
 
 class Stream(Owner):
@@ -144,6 +145,20 @@ def order(earlier: Queue, later: Queue) -> None:
             event.close()
 
 
+def await_producer(producer: Queue, queue: Queue) -> None:
+    """The same for a wait that the user did not ask for, which must not break a capture."""
+    if producer.identity == queue.identity:
+        return
+    with queue.guard:
+        capturing = queue.is_capturing()
+    with producer.guard:
+        crosses_capture = capturing and not producer.is_capturing()
+    if crosses_capture:
+        queue.space.relaxed(producer.wait_if_live)  # a graph cannot depend on outside work, so finish it now
+    else:
+        order(producer, queue)
+
+
 def require_platform(space: Workspace, expected: Workspace, what: str) -> None:
     if space is not expected:
         theirs, ours = space.runtime.platform.name, expected.runtime.platform.name
@@ -219,6 +234,10 @@ def _queue_of_handle(space: Workspace, handle: int, index: int) -> Queue:
         return space.default_queue(index)
     if known := space.queues.get(handle):
         return known
+    if handle < _LOWEST_ADDRESS and handle != space.work.per_thread_stream:
+        raise ValueError(
+            f"{handle} is no stream's handle: for that device's stream, use current_stream({handle})"
+        )
     space.runtime.require_driver()
     actual = space.work.stream_device(handle)
     return Queue(space, index if actual is None else actual, handle, ours=False)

@@ -97,12 +97,7 @@ class WorkApi:
         queue = locate_queue(self._devices, stream)
         space, index, work = queue.space, queue.index, queue.space.work
         with queue.guard:
-            if (
-                not nbytes
-                or not work.has_ordered_memory(index)
-                or queue.recording
-                or work.is_capturing(queue.handle)
-            ):
+            if not nbytes or not work.has_ordered_memory(index) or queue.is_capturing():
                 return _malloc(space, index, nbytes)
             pointer = allocate(space, index, nbytes, lambda: work.allocate_ordered(nbytes, queue.handle))
             buffer = Buffer._owning(memory := OrderedMemory(space, index, pointer, nbytes))

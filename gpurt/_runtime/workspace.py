@@ -91,6 +91,7 @@ class Workspace:
             self.update_quick_wait()
         except KeyboardInterrupt:
             self._deferred.append(resource)
+            self.update_quick_wait()
             raise
         finally:
             self._releasing.remove(thread)
@@ -107,13 +108,17 @@ class Workspace:
 
     def tidy(self, limit: int | None = None) -> None:
         """Release what has been put off, and drop what finished work held. `limit` bounds the polling."""
-        if self.recordings or not (self._deferred or self.in_flight):
+        if self.recordings or not (self._deferred or self.in_flight or self.runtime.orphans):
             return
+        self.runtime.orphans.clear()
         try:
             for _ in range(len(self._deferred)):
                 self._deferred.popleft().release_quietly()
         except IndexError:
             pass  # another thread is tidying too
+        self.poll(limit)
+
+    def poll(self, limit: int | None) -> None:
         try:
             for _ in range(min(len(self.in_flight), limit or sys.maxsize)):
                 self._retire(self.in_flight.popleft())
@@ -137,7 +142,7 @@ class Workspace:
         """`synchronize()` must take the checked way while there is something to forbid or to tidy."""
         runtime = self.runtime
         runtime.quick_wait = runtime.wait
-        if self.recordings or self._deferred or self.in_flight:
+        if self.recordings or self._deferred or self.in_flight or runtime.orphans:
             runtime.quick_wait = take_slow_path
 
     def begin_recording(self, recording: Recording) -> None:

@@ -99,7 +99,7 @@ def test_a_closed_stream_is_refused_everywhere(gpu):
             use()
 
 
-@pytest.mark.parametrize("wrong", [1.5, "0", True, -1, 1 << 64])
+@pytest.mark.parametrize("wrong", [1.5, "0", True, -1, 3, 1 << 64])
 def test_what_is_no_stream_is_refused(gpu, wrong):
     with pytest.raises((TypeError, ValueError), match="stream"):
         gpu.stream(wrong)

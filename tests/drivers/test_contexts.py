@@ -117,6 +117,21 @@ def test_leaving_a_guard_on_another_thread_is_an_error(stand_in):
         in_thread(lambda: gpu.device(1).__exit__(None, None, None))
 
 
+def test_an_outer_guard_undoes_inner_ones_that_never_left(stand_in):
+    """Ctrl-C can land as an `__exit__` begins, and tasks on one thread can leave out of order."""
+    gpu, _ = stand_in
+    streams = [gpu.Stream(index) for index in range(3)]
+    for stream in streams:
+        gpu.set_stream(stream)
+    inner = gpu.stream(gpu.Stream(2))
+    with gpu.stream(gpu.Stream(1)):
+        inner.__enter__()
+        gpu.device(1).__enter__()
+    with pytest.raises(gpurt.Error, match="await"):
+        inner.__exit__(None, None, None)
+    assert gpu.current_device() == 0 and [gpu.current_stream(index) for index in range(3)] == streams
+
+
 @pytest.mark.parametrize("kind", ["device", "stream"])
 def test_ctrl_c_at_any_line_of_entering_or_inside_switches_nothing(stand_in, kind):
     gpu, _ = stand_in

@@ -28,14 +28,14 @@ class Array:
 
 
 class ForeignStream:
-    def __init__(self, gpu, driver, index):
+    def __init__(self, gpu, driver, index, flags=1):
         self.library, self.prefix, self.handle = (
             driver.library,
             "hip" if gpu.name == "hip" else "cu",
             ctypes.c_void_p(),
         )
         with gpu.device(index):
-            self.call("StreamCreateWithPriority", ctypes.byref(self.handle), 1, 0)
+            self.call("StreamCreateWithPriority", ctypes.byref(self.handle), flags, 0)
 
     def call(self, name, *arguments):
         function = getattr(self.library, f"{self.prefix}{name}_v2", None) or getattr(
@@ -84,6 +84,35 @@ def test_a_foreign_array_is_waited_for_used_on_its_device_and_kept(stand_in):
         1, 1, Array(target), target, ctypes.c_int(0)
     )
     assert read(target) == b"\4" * 8
+
+
+@exchanging
+def test_launches_alone_let_go_of_finished_arrays(stand_in):
+    gpu, driver = stand_in
+    kernel, buffer = gpu.load_module(standins.image(gpu.name)).kernel("add_one"), gpu.malloc(8)
+    alive = weakref.WeakSet()
+    for _ in range(100):
+        alive.add(array := Array(buffer))
+        kernel.launch(1, 1, array, array, ctypes.c_int(1))
+        driver.run_all()  # as when the program waits through another library
+    assert len(alive) <= 3
+
+
+@exchanging
+def test_waits_that_nobody_asked_for_spare_a_capture(stand_in):
+    gpu, driver = stand_in
+    source, remote, target = filled(gpu, b"........"), filled(gpu, b"....", 1), gpu.malloc(12)
+    gpu.memset(source, 1, non_blocking=True)
+    gpu.memset(remote, 2, non_blocking=True)
+    driver.clear_trace()
+    with gpu.capture() as graph:
+        gpu.copy(target[:8], Array(source, stream=1), non_blocking=True)
+        gpu.copy(target[8:], remote, non_blocking=True)
+        with pytest.raises(gpurt.Error, match="outside its capture"):
+            gpu.current_stream().wait_stream(gpu.default_stream())
+    assert not any("Peer" in call for call in driver.trace()), "a capture may not record the peer calls"
+    graph.replay()
+    assert read(target) == b"\1" * 8 + b"\2" * 4
 
 
 @exchanging
@@ -136,9 +165,10 @@ def test_a_foreign_stream_may_be_destroyed_before_our_buffers(stand_in, allocato
 
 
 @pytest.mark.parametrize("stand_in", ["cuda", "hip7"], indirect=True)
-def test_collection_spares_another_librarys_capture(stand_in):
+@pytest.mark.parametrize("flags", [0, 1], ids=["blocking", "non-blocking"])
+def test_collection_spares_another_librarys_capture(stand_in, flags):
     gpu, driver = stand_in
-    foreign, graph = ForeignStream(gpu, driver, 0), ctypes.c_void_p()
+    foreign, graph = ForeignStream(gpu, driver, 0, flags), ctypes.c_void_p()
     kept, dropped = gpu.malloc(4), [filled(gpu, b"...."), gpu.Stream(), gpu.Event()]
     foreign.call("StreamBeginCapture", foreign.handle, 0)  # the strictest mode, which is PyTorch's default
     gpu.memset(gpu.Buffer.from_ptr(kept.ptr, 4, 0, owner=kept), 1, foreign, non_blocking=True)

@@ -77,6 +77,20 @@ def test_shared_memory_up_to_the_opt_in_limit_just_works(stand_in, module):
         kernel.launch(1, 1, buffer, buffer, ctypes.c_int32(1), shared_memory=limit + 1)
 
 
+@pytest.mark.parametrize("stand_in", ["cuda"], indirect=True)
+def test_a_refused_opt_in_does_not_bar_a_smaller_one(stand_in, module):
+    gpu, driver = stand_in
+    kernel, arguments = (
+        module.kernel("add_one_shared"),
+        (gpu.malloc(4, 1), gpu.malloc(4, 1), ctypes.c_int32(1)),
+    )
+    driver.fail(1, "cuFuncSetAttribute")
+    with pytest.raises(gpurt.DriverError, match="static share"):
+        kernel.launch(1, 1, *arguments, shared_memory=227 << 10)
+    kernel.launch(1, 1, *arguments, shared_memory=100 << 10)
+    assert driver.last_launch().shared_memory == 100 << 10
+
+
 def test_bad_launches_reach_no_driver(stand_in, module):
     gpu, driver = stand_in
     kernel, buffer, freed, count = (

@@ -1,5 +1,12 @@
+import _thread
+import contextlib
+import gc
+import threading
+
 import pytest
 
+from gpurt._runtime.guard import ThreadState
+from tests.contract.helpers import in_thread
 from tests.support import child, standins
 
 
@@ -104,3 +111,40 @@ def test_32_threads_and_forks(platform):
     env = standins.setup(platform, 4, trace=False).env
     done = child.python("-m", "tests.drivers.stress", platform, 250_000, env=env, timeout=600)
     assert (done.returncode, done.stderr) == (0, "") and int(done.stdout) >= 250_000
+
+
+@pytest.mark.parametrize("stand_in", ["cuda", "hip7", "xpu"], indirect=True)
+@pytest.mark.parametrize("kind", ["memory", "stream"])
+def test_ctrl_c_during_a_release_does_not_release_twice(stand_in, kind):
+    gpu, driver = stand_in
+    before = gpu.buffer_stats().current
+    release, call = (gpu.malloc(8).free, "Free") if kind == "memory" else (gpu.Stream().close, "Destroy")
+
+    def interrupt(blocked):
+        driver.wait_until_blocked()
+        _thread.interrupt_main()
+        blocked.close()
+
+    with contextlib.ExitStack() as blocked:
+        blocked.enter_context(driver.blocking(call))
+        helper = threading.Thread(target=interrupt, args=(blocked,))
+        helper.start()
+        with pytest.raises(KeyboardInterrupt):
+            release()
+        helper.join()
+    gpu.synchronize()
+    assert gpu.buffer_stats().current == before and driver.violations() == []
+
+
+def test_threads_that_end_with_a_stream_set_leave_nothing(stand_in):
+    gpu, _ = stand_in
+
+    def states():
+        gc.collect()
+        return sum(type(thing) is ThreadState for thing in gc.get_objects())
+
+    before = states()
+    for _ in range(5):
+        in_thread(lambda: gpu.set_stream(gpu.Stream()))
+    gpu.synchronize()
+    assert states() <= before

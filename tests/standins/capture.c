@@ -132,11 +132,23 @@ int check_unsafe_call(void) {
     return status;
 }
 
-int check_null_stream(const Object *stream) {
+static Object *capture_awaited_by(const Object *stream) {
     EACH_CAPTURE(graph)
         if (stream->as_stream.is_null && graph->context == stream->context &&
             graph->as_graph.streams[0]->as_stream.blocking)
-            return break_capture(graph, CAPTURE_IMPLICIT, "using the null stream, which waits for it");
+            return graph;
+    return NULL;
+}
+
+int check_null_stream(const Object *stream) {
+    Object *graph = capture_awaited_by(stream);
+    return graph ? break_capture(graph, CAPTURE_IMPLICIT, "using the null stream, which waits for it") : OK;
+}
+
+/* Asking about the null stream during a blocking stream's capture fails, but breaks nothing. */
+int query_capture(const Object *stream, int *status) {
+    REQUIRE(!capture_awaited_by(stream), CAPTURE_IMPLICIT);
+    *status = capture_status(stream);
     return OK;
 }
 

@@ -360,6 +360,7 @@ extern Object *_Atomic active_captures;
 int begin_capture(Object *stream, int mode);
 int end_capture(Object *stream, Object **graph);
 int capture_status(const Object *stream); /* 0 none, 1 active, 2 invalidated */
+int query_capture(const Object *stream, int *status);
 int exchange_capture_mode(int *mode);
 int capture_work(Object *stream, Work *work);
 int capture_event_wait(Object *stream, Object *event);

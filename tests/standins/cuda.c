@@ -741,8 +741,7 @@ API(StreamEndCapture)(CUstream handle, CUgraph *graph) {
 API(StreamIsCapturing)(CUstream handle, CUstreamCaptureStatus *status) {
     ENTER;
     FIND_STREAM(stream, handle);
-    *status = capture_status(stream);
-    return OK;
+    return query_capture(stream, (int *)status);
 }
 
 API(ThreadExchangeStreamCaptureMode)(CUstreamCaptureMode *mode) {

@@ -641,8 +641,7 @@ API(StreamEndCapture)(hipStream_t handle, hipGraph_t *graph) {
 API(StreamIsCapturing)(hipStream_t handle, hipStreamCaptureStatus *status) {
     ENTER;
     FIND_STREAM(stream, handle);
-    *status = capture_status(stream);
-    return RESULT(OK);
+    return RESULT(query_capture(stream, (int *)status));
 }
 
 API(ThreadExchangeStreamCaptureMode)(hipStreamCaptureMode *mode) {
