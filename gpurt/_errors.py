@@ -58,3 +58,11 @@ class OutOfMemoryError(DriverError):
     """The driver could not allocate memory."""
 
     __module__ = "gpurt"
+
+
+def recorded_failure(text: str) -> tuple[str, int, str] | None:
+    """The call, code and name in a `DriverError`'s message, for a report that kept only the text."""
+    import re
+
+    found = re.search(r"(\w{1,80}) failed with ([\w ]{1,80}) \((-?[0-9]{1,10}|0x[0-9a-f]{1,8})\)", text)
+    return (found[1], int(found[3], 16 if "x" in found[3] else 10), found[2]) if found else None

@@ -6,7 +6,14 @@ import os
 
 from gpurt import _masks
 from gpurt._device_spec import DeviceSpec, parse
-from gpurt._errors import DriverError, Error, InvalidDeviceError, NotAvailableError, NotSupportedError
+from gpurt._errors import (
+    DriverError,
+    Error,
+    InvalidDeviceError,
+    NotAvailableError,
+    NotSupportedError,
+    recorded_failure,
+)
 from gpurt._machine import availability
 from gpurt._platforms import PLATFORMS, accepted_names, find, lookup
 from gpurt._runtime import registry, selection
@@ -114,18 +121,13 @@ def visible_devices(platform: Platform) -> tuple[Properties, ...]:
 
 def _failure(platform: Platform, report: PlatformReport) -> DriverError:
     """The error that starting the driver here would give. A report keeps only its text."""
-    import re
-
     detail = (report.detail or "no reason was recorded").rstrip(".")
     message = (
         f"the {platform.title} driver is installed but did not start ({report.status}): {detail}. "
         "Run `python -m gpurt doctor` for the remedy, or set GPURT_PLATFORM=cpu to do without it."
     )
-    failed = re.search(r"(\w{1,80}) failed with ([\w ]{1,80}) \((-?[0-9]{1,10}|0x[0-9a-f]{1,8})\)", detail)
-    if not failed:  # no call returned, so the code is the drivers' own for an unknown error
-        return DriverError(message, platform.name, "start", 999, report.status)
-    call, name, number = failed.groups()
-    return DriverError(message, platform.name, call, int(number, 16 if "x" in number else 10), name)
+    # Where no call returned, the code is the drivers' own for an unknown error.
+    return DriverError(message, platform.name, *recorded_failure(detail) or ("start", 999, report.status))
 
 
 def check_index(platform: Platform, index: int) -> None:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable
 
 from gpurt._drivers.thread_device import ThreadDeviceDriver
-from gpurt._errors import DriverError, NotSupportedError
+from gpurt._errors import DriverError, NotSupportedError, recorded_failure
 from gpurt._machine.report import PlatformReport
 from gpurt._masks import verdict, visible_indices
 from gpurt._platforms import Platform
@@ -21,8 +20,6 @@ _BROKEN = {
     "crashed": "crashed while starting",
     "skipped": "was not asked when the report was saved (`gpurt --json` asks it)",
 }
-# How a real driver's error begins. The report keeps only its text.
-_FAILED_CALL = re.compile(r"(\w{1,80}) failed with ([\w ]{1,80}) \((-?[0-9]{1,10}|0x[0-9a-f]{1,8})\)")
 
 
 def masked(platform: Platform, report: PlatformReport) -> PlatformReport:
@@ -74,12 +71,10 @@ class SimulatedDriver(ThreadDeviceDriver):
     def _recorded_failure(self) -> DriverError:
         cause = f"the simulated machine's {self.platform.title} driver {_BROKEN[self._report.status]}"
         detail = self._report.detail or "the report does not say more"
-        recorded = _FAILED_CALL.search(detail)
+        recorded = recorded_failure(detail)
         if not recorded:
             return failure(self.platform.name, "start", "UNKNOWN", f"{cause}: {detail}")
-        call, name, number = recorded.groups()
-        code = int(number, 16 if "x" in number else 10)
-        return DriverError(f"{cause}: {detail}", self.platform.name, call, code, name)
+        return DriverError(f"{cause}: {detail}", self.platform.name, *recorded)
 
     def api_version(self) -> tuple[int, ...] | None:
         return self._report.api_version

@@ -158,7 +158,10 @@ static int select_devices(void) {
         cards[i] = &gpus[i];
     qsort(cards, gpu_count, sizeof *cards, compare_cards);
     for (int card = 0, flat_index = 0; card < gpu_count; card++) {
-        if (composite && (!*mask || mask_has(mask, card, -1))) {
+        bool every_tile = cards[card]->tiles > 1; /* naming them all names the card */
+        for (int tile = 0; tile < cards[card]->tiles; tile++)
+            every_tile = every_tile && mask_has(mask, card, tile);
+        if (composite && (!*mask || mask_has(mask, card, -1) || every_tile)) {
             add_tiles(cards[card], -1);
             continue;
         }
