@@ -75,7 +75,13 @@ def main(pytest_arguments: list[str]) -> int:
         "ruff check": ["ruff", "check"],
         "ruff format": ["ruff", "format", "--check"],
         "mypy": ["mypy", "--strict", "gpurt"],
-        "pytest": ["pytest", "--numprocesses=auto", "--maxprocesses=8", *pytest_arguments],
+        "pytest": [
+            "pytest",
+            "--numprocesses=auto",
+            "--maxprocesses=8",
+            "--dist=worksteal",
+            *pytest_arguments,
+        ],
     }
     failed = []
     for name, command in steps.items():

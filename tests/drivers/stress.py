@@ -55,7 +55,7 @@ def fork_and_ask(count):
 
 def main(platform, operations):
     warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads, which is the point
-    sys.setswitchinterval(1e-4)
+    sys.setswitchinterval(1e-3)
     driver, count, handed_over = Driver(platform), gpurt.device_count(), collections.deque(maxlen=50)
     rounds = -(-operations // (THREADS * OPERATIONS_A_ROUND))
     with ThreadPoolExecutor(THREADS) as pool:

@@ -36,8 +36,8 @@ class EventWork(BaseWork):
         self._keys = count(1)
         self._latest: dict[int, _Signal] = {}
         self._free_slots: dict[tuple[int, bool], list[tuple[int, int]]] = {}
-        # Barriers that may not have run: each signals its first item, and holds all of them until then.
-        self._barriers: deque[tuple[_Signal, ...]] = deque()
+        # Each stream's barriers that may not have run. One signals its first item, and holds all till then.
+        self._barriers: dict[int, deque[tuple[_Signal, ...]]] = {}
 
     def create_event(self, index: int, timing: bool) -> int:
         key = next(self._keys)
@@ -102,18 +102,24 @@ class EventWork(BaseWork):
             ticks -= period
         return float(ticks * 1000 / properties.timerResolution)
 
-    def retire_barriers(self, limit: int | None = None) -> None:
-        """Let go of what finished barriers hold. A `limit` keeps the cost of each append constant."""
+    def retire_barriers(self) -> None:
+        """Let go of what finished barriers hold."""
         with self.lock:
-            for _ in range(len(self._barriers) if limit is None else limit):
-                if not self._barriers:
-                    return
-                held = self._barriers.popleft()
-                if self.api.unchecked("query_event")(held[0].handle):  # a fault shows in the next real call
-                    self._barriers.append(held)
-                else:
-                    for signal in held:
-                        self._let_go(signal)
+            for stream in list(self._barriers):
+                self._retire_on(stream)
+
+    def _retire_on(self, stream: int) -> None:
+        """A stream runs in order, so its first unfinished barrier ends the search."""
+        queued = self._barriers.get(stream)
+        while queued:
+            held = queued.popleft()
+            if self.api.unchecked("query_event")(held[0].handle):  # a fault shows in the next real call
+                self._barriers.setdefault(stream, queued).appendleft(held)  # a finalizer may have been here
+                return
+            for signal in held:
+                self._let_go(signal)
+        if not self._barriers.get(stream):
+            self._barriers.pop(stream, None)
 
     def _queue_barrier(self, stream: int, signal: _Signal, *awaited: _Signal) -> None:
         if stream in self.capturing:
@@ -125,8 +131,8 @@ class EventWork(BaseWork):
         signal.stream = stream
         for each in (signal, *awaited):
             each.holders += 1
-        self._barriers.append((signal, *awaited))
-        self.retire_barriers(2)
+        self._barriers.setdefault(stream, deque()).append((signal, *awaited))
+        self._retire_on(stream)
 
     def _is_signalled(self, signal: _Signal) -> bool:
         return self.api.answered("query_event", signal.handle, declining=(abi.ZE_RESULT_NOT_READY,))
