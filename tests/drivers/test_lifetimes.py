@@ -95,7 +95,8 @@ def after(cycles):
     gpurt.synchronize()
     return driver.live(), int(open("/proc/self/statm").read().split()[1]) * 4
 
-(handles, kib), (later_handles, later_kib) = after(25_000), after(100_000)
+# The first run reaches the high-water mark: the stand-in holds back up to 4096 of the records.
+(handles, kib), (later_handles, later_kib) = after(40_000), after(100_000)
 for counts in (handles, later_handles):
     counts.pop("event_pool", None)
 """
