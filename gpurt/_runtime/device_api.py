@@ -132,7 +132,8 @@ class DeviceApi:
             thread = None
         if thread is None:
             return self.started().current_index()
-        status = thread.read()
+        read = thread.read  # Python is slow to call an attribute that is no method
+        status = read()
         if status:
             return self.runtime.index_after_failed_read(status)
         return thread.cell[0]  # type: ignore[no-any-return]
@@ -163,7 +164,8 @@ class DeviceApi:
     def synchronize(self, device: DeviceLike = None) -> None:
         """Wait for all of this process's work on a device, with the GIL released."""
         if device is None:
-            status = self.runtime.quick_wait()
+            wait = self.runtime.quick_wait
+            status = wait()
             if not status:
                 return
             if status != TAKE_SLOW_PATH:

@@ -114,11 +114,12 @@ class Guard(Decorator):
         level = thread.level
         if level.inner is None:
             level.inner = Level(self._runtime.driver, level)
-        if status := level.save():
+        save, select = level.save, self._select  # Python is slow to call an attribute that is no method
+        if status := save():
             raise self._runtime.driver.error("get_current", status)
         try:
             thread.level, level.guard = level.inner, self
-            if status := self._select():
+            if status := select():
                 raise self._runtime.driver.error("set_current", status)
             if self._stream is not None:
                 if self._stream._queue.closed:
@@ -144,8 +145,9 @@ class Guard(Decorator):
                 return
             thread = self._runtime.thread()
             level = self._unwind(thread)
+        restore = level.restore
         try:
-            status = level.restore()
+            status = restore()
         finally:
             if self._stream is not None:
                 thread.streams[self._index] = level.displaced
@@ -153,7 +155,7 @@ class Guard(Decorator):
             thread.level = level
         if status or self._waits:
             try:
-                self._finish(status, level.restore)
+                self._finish(status, restore)
             except Error:
                 if error is None:  # else the block's own error passes through
                     raise
