@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from _thread import get_ident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,3 +67,21 @@ def populate(namespace: dict[str, Any], platform: str | None) -> None:
         )
 
     namespace.update(__getattr__=find, __dir__=names, __all__=sorted(homes))
+
+
+def _forget_abandoned_imports() -> None:
+    """In a forked child, nobody finishes another thread's import, and Python would wait for it for ever.
+
+    Only what gpurt may have been importing is begun anew: its own modules and the standard ones.
+    """
+    locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", {})
+    for name, reference in list(locks.items()):
+        package, lock = name.partition(".")[0], reference()
+        if (package == "gpurt" or package in sys.stdlib_module_names) and lock and lock.owner != get_ident():
+            del locks[name]
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]
+
+
+if hasattr(sys.modules.get("posix"), "register_at_fork"):  # `os` may not have been imported yet
+    sys.modules["posix"].register_at_fork(after_in_child=_forget_abandoned_imports)
