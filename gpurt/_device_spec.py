@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpurt._errors import InvalidDeviceError
+from gpurt._numbers import as_integer
 from gpurt._platforms import PLATFORMS, accepted_names, lookup
 from gpurt._record import Record
 
@@ -84,12 +85,9 @@ def _parse_text(text: str) -> tuple[str | None, int | None]:
 
 
 def _read_index(index: object, device: object) -> int:
-    if isinstance(index, bool):
+    number = as_integer(index)
+    if number is None:
         raise malformed(device)
-    try:
-        number: int = index.__index__()  # type: ignore[attr-defined]
-    except (AttributeError, TypeError):
-        raise malformed(device) from None
     if not 0 <= number < 1 << 31:
         shown = number if number.bit_length() < 128 else "that large"
         raise InvalidDeviceError(f"there is no device index {shown}: devices count up from 0")

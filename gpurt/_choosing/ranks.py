@@ -7,6 +7,7 @@ import os
 from gpurt._choosing.resolving import choose, read, visible_devices, what_exists
 from gpurt._device_spec import DeviceSpec
 from gpurt._errors import InvalidDeviceError
+from gpurt._numbers import as_integer
 
 # A task inherits the variables of every launcher around its own. Where its ancestors do not tell which that
 # is, this order does: it has the innermost first in the usual nestings.
@@ -98,8 +99,9 @@ def _innermost(variables: list[str]) -> str:
 
 
 def _checked(rank: int) -> int:
-    if isinstance(rank, bool) or not hasattr(rank, "__index__") or not 0 <= rank.__index__() < 1 << 31:
+    number = as_integer(rank)
+    if number is None or not 0 <= number < 1 << 31:
         raise InvalidDeviceError(
             f"rank={rank!r} is not a local rank: give a whole number from 0, or None for the launcher's"
         )
-    return rank.__index__()
+    return number

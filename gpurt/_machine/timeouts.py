@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from gpurt._numbers import is_bool
+
 _LONGEST = 1_000_000  # the system's timers overflow long before infinity
 
 
 def seconds(timeout: float) -> float:
-    if isinstance(timeout, bool) or not hasattr(timeout, "__float__"):
+    if is_bool(timeout) or not hasattr(timeout, "__float__"):
         raise TypeError(f"timeout must be a number of seconds, not {timeout!r}")
     if not timeout > 0:
         raise ValueError(f"timeout must be more than 0 seconds, not {timeout!r}")

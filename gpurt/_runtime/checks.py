@@ -1,16 +1,16 @@
 """Checks of plain arguments, so that nothing is silently cut to fit a C type."""
 
+from gpurt._numbers import as_integer
+
 MAX_SIZE = (1 << 63) - 1
 MAX_ADDRESS = (1 << 64) - 1
 
 
 def whole_number(value: object, what: str) -> int:
-    if not isinstance(value, bool):
-        try:
-            return int(value.__index__())  # type: ignore[attr-defined]
-        except (AttributeError, TypeError):
-            pass
-    raise TypeError(f"{what} must be an integer, not {type(value).__name__}")
+    number = as_integer(value)
+    if number is None:
+        raise TypeError(f"{what} must be an integer, not {type(value).__name__}")
+    return number
 
 
 def integer(value: object, what: str, lowest: int, highest: int) -> int:
