@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpurt._errors import InvalidDeviceError
-from gpurt._numbers import as_integer
+from gpurt._numbers import as_integer, parse_index
 from gpurt._platforms import PLATFORMS, accepted_names, lookup
 from gpurt._record import Record
 
@@ -79,9 +79,10 @@ def _parse_text(text: str) -> tuple[str | None, int | None]:
         return name, None
     if not colon:
         name, digits = "", name
-    if not (digits.isascii() and digits.isdigit() and len(digits) < 10) or (colon and not name):
+    index = parse_index(digits)
+    if index is None or (colon and not name):
         raise malformed(text)
-    return name or None, int(digits)
+    return name or None, index
 
 
 def _read_index(index: object, device: object) -> int:

@@ -20,6 +20,10 @@ class Platform(Record):
     def library_variable(self) -> str:
         return f"GPURT_{self.name.upper()}_LIBRARY"
 
+    def describe_devices(self, count: int) -> str:
+        name = self.name
+        return f"{count} devices, {name}:0 to {name}:{count - 1}" if count > 1 else f"one device, {name}:0"
+
 
 PLATFORMS = {
     platform.name: platform

@@ -6,3 +6,7 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))

@@ -7,7 +7,7 @@ import os
 from gpurt._choosing.resolving import choose, read, visible_devices, what_exists
 from gpurt._device_spec import DeviceSpec
 from gpurt._errors import InvalidDeviceError
-from gpurt._numbers import as_integer
+from gpurt._numbers import as_integer, parse_index
 
 # A task inherits the variables of every launcher around its own. Where its ancestors do not tell which that
 # is, this order does: it has the innermost first in the usual nestings.
@@ -67,12 +67,12 @@ def _launchers_rank() -> tuple[int | None, str | None]:
         return None, None
     variable = _innermost(list(ranks)) if len(set(ranks.values())) > 1 else next(iter(ranks))
     value = ranks[variable]
-    digits = value.strip()
-    if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
+    rank = parse_index(value.strip())
+    if rank is None:
         raise InvalidDeviceError(
             f"{variable}={value!r} is not a local rank: set it to a whole number from 0, or unset it"
         )
-    return int(digits), variable
+    return rank, variable
 
 
 def _innermost(variables: list[str]) -> str:

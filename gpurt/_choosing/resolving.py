@@ -21,8 +21,6 @@ from gpurt._runtime.registry import runtime_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from gpurt._machine.report import PlatformReport
     from gpurt._platforms import Platform
     from gpurt._properties import Properties
@@ -137,15 +135,9 @@ def check_index(platform: Platform, index: int) -> None:
 
 def what_exists(platform: Platform) -> str:
     """The visible devices, and the masks that they are seen through."""
-    name, count = platform.name, len(visible_devices(platform))
-    devices = f"{count} devices, {name}:0 to {name}:{count - 1}" if count > 1 else f"one device, {name}:0"
-    masks = _masks.verdict(platform, driver_environment(platform), None).explanation
+    devices = platform.describe_devices(len(visible_devices(platform)))
+    masks = _masks.verdict(platform, runtime_for(platform).environ, None).explanation
     return f"this process sees {devices}" + (f", under {masks}" if masks else "")
-
-
-def driver_environment(platform: Platform) -> Mapping[str, str]:
-    """The variables that decide what the driver sees. It reads them once, when it starts."""
-    return runtime_for(platform).started_under or os.environ
 
 
 def _selected() -> Platform | None:

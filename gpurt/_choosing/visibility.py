@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 
 from gpurt import _masks
-from gpurt._choosing.resolving import check_index, choose, driver_environment, read, visible_devices
+from gpurt._choosing.resolving import check_index, choose, read, visible_devices
 from gpurt._errors import InvalidDeviceError, NotSupportedError
 from gpurt._platforms import PLATFORMS, find, lookup
+from gpurt._runtime.registry import runtime_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def visibility_env(devices: Iterable[object], platform: object = None) -> dict[s
     if not devices:
         return dict(_masks.hiding_all(row) for row in ([named] if named else PLATFORMS.values()))
     row, indices = _read_all(devices, named)
-    environ = driver_environment(row)
+    environ = runtime_for(row).environ
     for setting in _NUMBERING.get(row.name, ()):
         if environ.get(setting) != os.environ.get(setting):
             raise NotSupportedError(
@@ -118,7 +119,8 @@ def _places_in_driver_order(visible: Sequence[Properties], environ: Mapping[str,
         (bool(device.integrated) and not by_address_alone, device.pci_bus_id or "", device.index)
         for device in visible
     ]
-    return [sorted(keys).index(key) for key in keys]
+    in_order = sorted(keys)
+    return [in_order.index(key) for key in keys]
 
 
 def _entries_by_place(platform: Platform, environ: Mapping[str, str], count: int) -> list[list[str]]:

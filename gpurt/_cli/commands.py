@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from gpurt._cli.terminal import Cell, Terminal
 from gpurt._machine.probing import probe as probe
-from gpurt._machine.reasons import dotted, kernel_version_text, with_places
+from gpurt._machine.reasons import kernel_version_text, with_places
 from gpurt._machine.report import Gpu, Machine, PlatformReport
 from gpurt._platforms import PLATFORMS
 from gpurt._properties import Properties
-from gpurt._text import printable
+from gpurt._text import dotted, printable
 
 _TITLES = {platform.vendor: platform.title for platform in PLATFORMS.values()}
 _STATUS_STYLES = {"ok": "ok", "no-library": "faint", "no-device": "warning", "skipped": "warning"}

@@ -37,6 +37,10 @@ class LibrarySpec(Record):
             return ()
         return self.windows_names if WINDOWS else self.linux_names
 
+    @property
+    def plain_names(self) -> tuple[str, ...]:
+        return tuple(name for name in self.names if "*" not in name)
+
 
 class Library:
     """An open library. It stays loaded for the life of the process, unless `close` rejects it."""
@@ -99,7 +103,7 @@ class Search:
             yield self._open(self.override)
         if self.override or not self.spec.names:
             return
-        plain_names = tuple(name for name in self.spec.names if "*" not in name)
+        plain_names = self.spec.plain_names
         for name in in_process(plain_names):
             yield self._open(name, only_if_loaded=True)
         yield from map(self._open, early_files(self.spec))

@@ -21,7 +21,7 @@ def _spec(platform: Platform) -> LibrarySpec:
 
 def loaded_copy(platform: Platform) -> str | None:
     """The copy that this process has mapped already, which the loader prefers to any other."""
-    names = tuple(name for name in _spec(platform).names if "*" not in name)
+    names = _spec(platform).plain_names
     if not names or os.environ.get(platform.library_variable):
         return None
     return next(filter(os.path.isabs, in_process(names)), None)

@@ -9,7 +9,7 @@ from gpurt._machine.device_nodes import obstacle_at
 from gpurt._machine.sysroot import dotted_version
 from gpurt._masks import MaskVerdict, verdict
 from gpurt._runtime.registry import runtime_for
-from gpurt._text import printable
+from gpurt._text import dotted, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,10 +21,6 @@ if TYPE_CHECKING:
     from gpurt._properties import Properties
 
 _DXG_VARIABLE = "HSA_ENABLE_DXG_DETECTION"
-
-
-def dotted(version: tuple[int, ...]) -> str:
-    return ".".join(map(str, version))
 
 
 def kernel_version_text(driver: str | None, version: tuple[int, ...]) -> str:
@@ -54,9 +50,7 @@ def with_places(
 
 
 def masks(platform: Platform, scan: Scan) -> MaskVerdict:
-    """A driver that has started here keeps to the variables that it read then."""
-    environ = runtime_for(platform).started_under or os.environ
-    return verdict(platform, environ, len(scan.usable(platform.vendor)) or None)
+    return verdict(platform, runtime_for(platform).environ, len(scan.usable(platform.vendor)) or None)
 
 
 def version_mismatch(platform: Platform, scan: Scan, library: str | None) -> Obstacle | None:

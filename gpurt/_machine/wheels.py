@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpurt._machine import wheel_table as table
-from gpurt._machine.reasons import dotted, kernel_version_text, with_places
+from gpurt._machine.reasons import kernel_version_text, with_places
 from gpurt._machine.report import Gpu, Machine
 from gpurt._machine.wheel_table import Build
 from gpurt._platforms import PLATFORMS, Platform
 from gpurt._record import Record
-from gpurt._text import printable
+from gpurt._text import dotted, printable
 
 _VERSION = re.compile(r"v?(([0-9]{1,4}\.[0-9]{1,4})(?:\.[0-9]{1,4})?)(?:\.\*)?")
 _GENERATION = re.compile(r"sm_([0-9]{2})[0-9]|gfx([0-9]{2})..|([0-9]{2})\.[0-9.]+")

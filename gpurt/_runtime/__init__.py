@@ -14,7 +14,7 @@ from gpurt._namespace import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Mapping
 
     from gpurt._drivers import Call, Driver, Profiler
     from gpurt._platforms import Platform
@@ -37,7 +37,7 @@ class Runtime:
         self.platform = platform
         self.count = 0
         self.settled = False  # the driver has started, or failed to, in this process
-        self.started_under: dict[str, str] | None = None  # drivers read their variables once
+        self.started_under: dict[str, str] | None = None
         self.forked = False
         self.profiler: Profiler | None = None
         self.workspace: Workspace | None = None
@@ -62,6 +62,11 @@ class Runtime:
     @property
     def broken(self) -> bool:
         return self._failure is not None
+
+    @property
+    def environ(self) -> Mapping[str, str]:
+        """The variables that decide what the driver sees. It reads them once, when it starts."""
+        return self.started_under or os.environ
 
     def open(self) -> Driver | None:
         """Load the library without starting it. Until a start, a change of variables begins a new search."""
@@ -120,10 +125,10 @@ class Runtime:
 
         if not self.open():
             return explain(self._search) if self._search else "the simulated machine has no such GPU."
-        reason = self.driver.no_device_reason if self.settled else "its driver lists none"
-        masks = verdict(self.platform, self.started_under or os.environ, None).explanation
+        reason = self.driver.no_device_reason
+        masks = verdict(self.platform, self.environ, None).explanation
         advice = (
-            f"{masks.rstrip('.')}. Correct or unset what hides the devices."
+            f"{masks}. Correct or unset what hides the devices."
             if masks
             else " ".join(os_reasons(self.platform))
             or "If there is a GPU, `python -m gpurt doctor` tells why it is not seen."
@@ -156,8 +161,7 @@ class Runtime:
         if index is None:
             return self.current_index()
         if index >= self.count:
-            name, last = self.platform.name, self.count - 1
-            existing = f"{self.count} devices, {name}:0 to {name}:{last}" if last else f"one device, {name}:0"
+            name, existing = self.platform.name, self.platform.describe_devices(self.count)
             raise gpurt.InvalidDeviceError(f"there is no device {name}:{index}: this process sees {existing}")
         return index
 

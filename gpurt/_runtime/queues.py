@@ -151,17 +151,16 @@ class Queue(Resource):
         with self.guard:
             self.space.work.synchronize_stream(self.handle)
 
-    def visit(self, action: Callable[[], None]) -> bool:
+    def visit(self, action: Callable[[], None]) -> None:
         """Use the handle on behalf of a resource, unless the stream has been closed and has run dry."""
         hold = Hold(self)
         if self._drained:
-            return False
+            return
         with self.guard:
             if self.is_capturing():
                 raise BeingCaptured
             action()
         del hold
-        return True
 
     def is_finished(self) -> bool:
         return self._drained

@@ -93,7 +93,7 @@ class SimulatedDriver(ThreadDeviceDriver):
 
     def prepare_wait(self) -> Callable[[], int]:
         def wait() -> int:
-            self._work.synchronize_device(self._current.cell[0])
+            self._work.synchronize_device(self._current_index())
             return 0
 
         return wait

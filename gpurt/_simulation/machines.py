@@ -7,6 +7,7 @@ from zlib import crc32
 
 from gpurt._errors import Error
 from gpurt._machine.report import Machine
+from gpurt._numbers import parse_index
 from gpurt._properties import Properties, format_uuid
 from gpurt._simulation.catalogue import CATALOGUE, build_machine
 from gpurt._text import printable
@@ -32,10 +33,11 @@ def catalogue_entry(name: str) -> tuple[str, int] | None:
     if not colon:
         return entry, 1
     most = 1 if CATALOGUE[entry].integrated else MAX_DEVICES
-    if not (digits.isascii() and digits.isdigit() and len(digits) < 10 and 1 <= int(digits) <= most):
+    count = parse_index(digits)
+    if count is None or not 1 <= count <= most:
         allowed = "1, as it is built into the processor" if most == 1 else f"from 1 to {most}"
         raise _refusal(name, f"the count after '{entry}:' must be {allowed}. {_CHOICES}")
-    return entry, int(digits)
+    return entry, count
 
 
 def load_machine(name: str) -> Machine:

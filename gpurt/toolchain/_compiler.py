@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 import gpurt
 from gpurt._errors import NotAvailableError, NotSupportedError
 from gpurt._record import Record
+from gpurt._text import dotted
 from gpurt.toolchain import _archs
 from gpurt.toolchain._targets import TARGETS, Target, target_named
 
@@ -216,7 +217,7 @@ def check_archs(target: Target, compiler: Compiler, archs: Sequence[str]) -> Non
     problems = _nvcc_problems if target.name == "cuda" else _clang_problems
     for problem in problems(target, compiler, archs):
         raise NotSupportedError(
-            f"{os.path.basename(compiler.path)} {_dotted(compiler.version)} ({compiler.path!r}) {problem} "
+            f"{os.path.basename(compiler.path)} {dotted(compiler.version)} ({compiler.path!r}) {problem} "
             f"and set {target.root_variables[0]} to it, or leave that architecture out"
         )
 
@@ -232,7 +233,7 @@ def _nvcc_problems(target: Target, compiler: Compiler, archs: Sequence[str]) -> 
         number = _numbers(code)[0]
         card = f"{arch} (compute capability {number // 10}.{number % 10})"
         if first and too_old:
-            yield f"is too old for {card}: install CUDA {_dotted(first)} or later"
+            yield f"is too old for {card}: install CUDA {dotted(first)} or later"
         elif first or number < min(_numbers(" ".join(known))):
             yield f"no longer builds for {card}: install an older toolkit"
         else:
@@ -244,7 +245,3 @@ def _clang_problems(target: Target, compiler: Compiler, archs: Sequence[str]) ->
         trial = (*target.language, f"--offload-arch={arch}", "-###", "-c", os.devnull)
         if re.search(r"invalid target ID|unsupported \w+ gpu arch", _ask(target, compiler.path, *trial)):
             yield f"is too old for {arch}, or that name is wrong: install a newer release of {target.sdk}"
-
-
-def _dotted(version: tuple[int, ...]) -> str:
-    return ".".join(map(str, version))

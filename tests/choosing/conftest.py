@@ -1,14 +1,5 @@
 import pytest
 
-from gpurt._choosing.ranks import RANK_VARIABLES
-
-
-@pytest.fixture(autouse=True)
-def _no_launcher(monkeypatch):
-    """The tests may themselves be running under one."""
-    for variable in RANK_VARIABLES:
-        monkeypatch.delenv(variable, raising=False)
-
 
 @pytest.fixture
 def setenv(monkeypatch):

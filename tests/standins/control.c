@@ -195,8 +195,8 @@ static void report_devices(FILE *out) {
     fputs("[", out);
     for (int i = 0; i < device_count; i++) {
         const Device *device = &devices[i];
-        fprintf(out, "%s{\"gpu\":%td,\"contexts\":%d,\"retains\":%d,\"used\":%lld,\"held\":%d}", comma(i),
-                device->gpu - gpus, device->contexts, device->retains, device->used, device->held_work);
+        fprintf(out, "%s{\"gpu\":%td,\"contexts\":%d,\"retains\":%d,\"held\":%d}", comma(i),
+                device->gpu - gpus, device->contexts, device->retains, device->held_work);
     }
     fputs("]", out);
 }

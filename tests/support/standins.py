@@ -429,9 +429,6 @@ class Driver:
         """The reference count of a CUDA or MUSA primary context."""
         return self._report("devices")[device]["retains"]
 
-    def used_memory(self, device: int) -> int:
-        return self._report("devices")[device]["used"]
-
     def current(self) -> int:
         """This thread's context handle, or 0, on CUDA and MUSA; its device on HIP; 0 on Level Zero."""
         return self.library.standin_current()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 KFD_NODES = "sys/devices/virtual/kfd/kfd/topology/nodes"
 VENDOR_IDS = {"nvidia": 0x10DE, "amd": 0x1002, "mthreads": 0x1ED5, "intel": 0x8086}
-VGA, THREE_D, DISPLAY, AUDIO, BRIDGE, ACCELERATOR = 0x030000, 0x030200, 0x038000, 0x040300, 0x068000, 0x120000
+VGA, THREE_D, AUDIO, BRIDGE, ACCELERATOR = 0x030000, 0x030200, 0x040300, 0x068000, 0x120000
 
 
 class Tree:
