@@ -14,8 +14,7 @@ if TYPE_CHECKING:
 
 
 class _Current(_local):
-    def __init__(self) -> None:
-        self.cell = [0]
+    index = 0  # not set up for each thread, since a finalizer could come here halfway through that
 
 
 class ThreadDeviceDriver(Driver):
@@ -25,28 +24,34 @@ class ThreadDeviceDriver(Driver):
         self._current = _Current()
 
     def prepare_read(self) -> tuple[Call, Sequence[int]]:
-        return int, self._current.cell  # the cell is always up to date, and int() is 0
+        current, cell = self._current, [0]
+
+        def read() -> int:
+            cell[0] = current.index
+            return 0
+
+        return read, cell
 
     def prepare_select(self, index: int) -> Call:
         current = self._current
 
         def select() -> int:
-            current.cell[0] = index
+            current.index = index
             return 0
 
         return select
 
     def prepare_bookmark(self) -> tuple[Call, Call]:
-        cell = self._current.cell
+        current = self._current
         saved = 0
 
         def save() -> int:
             nonlocal saved
-            saved = cell[0]
+            saved = current.index
             return 0
 
         def restore() -> int:
-            cell[0] = saved
+            current.index = saved
             return 0
 
         return save, restore

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 class _Open(_local):
     """Where each range that this thread has open began, since it must end there."""
 
-    def __init__(self) -> None:
-        self.captures: list[tuple[Runtime, int]] = []
-        self.ranges: list[Runtime] = []
+    # Tuples need no setting up for each thread, which a finalizer could interrupt.
+    captures: tuple[tuple[Runtime, int], ...] = ()
+    ranges: tuple[Runtime, ...] = ()
 
 
 _open = _Open()
@@ -45,11 +45,12 @@ class CaptureRange(Decorator):
     def __enter__(self) -> bool:
         place = self._api.locate(None)
         hooked = set_collecting(*place, on=True)
-        _open.captures.append(place)
+        _open.captures += (place,)
         return hooked
 
     def __exit__(self, *_: object) -> None:
-        runtime, index = place = _open.captures.pop()
+        runtime, index = place = _open.captures[-1]
+        _open.captures = _open.captures[:-1]
         if not runtime.forked and place not in _open.captures:  # an outer range is still collecting
             set_collecting(runtime, index, on=False)
 
@@ -62,9 +63,9 @@ class NamedRange(Decorator):
     def __enter__(self) -> None:
         runtime = self._api.started()
         _hooks(runtime).push_range(self._name)
-        _open.ranges.append(runtime)
+        _open.ranges += (runtime,)
 
     def __exit__(self, *_: object) -> None:
-        runtime = _open.ranges.pop()
+        runtime, _open.ranges = _open.ranges[-1], _open.ranges[:-1]
         if not runtime.forked:
             _hooks(runtime).pop_range()

@@ -66,7 +66,7 @@ class SimulatedDriver(ThreadDeviceDriver):
         return len(report.devices)
 
     def _current_index(self) -> int:
-        return self._current.cell[0]
+        return self._current.index
 
     def _recorded_failure(self) -> DriverError:
         cause = f"the simulated machine's {self.platform.title} driver {_BROKEN[self._report.status]}"

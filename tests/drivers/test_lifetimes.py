@@ -149,3 +149,41 @@ def test_threads_that_end_with_a_stream_set_leave_nothing(stand_in):
         in_thread(lambda: gpu.set_stream(gpu.Stream()))
     gpu.synchronize()
     assert states() <= before
+
+
+@pytest.mark.parametrize("platform", standins.PLATFORMS)
+def test_a_collection_at_any_point_of_a_thread_s_first_calls(platform):
+    """The finalizers use the very thread state that those calls are setting up."""
+    code = """
+        import gc, threading
+        import gpurt
+
+        class Garbage:
+            def __init__(self):
+                self.cycle, self.stream = self, gpurt.Stream(0)
+
+            def __del__(self):
+                with gpurt.profiler_range("collected"):
+                    pass
+
+        def first_calls(allocations, start):
+            gc.set_threshold(gc.get_count()[0] + allocations)
+            gc.enable()
+            start()
+            with gpurt.profiler_range("first"):
+                gpurt.set_device(1)
+                assert gpurt.current_device() == 1
+                with gpurt.device(0):
+                    assert gpurt.current_device() == 0
+                assert gpurt.current_device() == 1
+
+        for start in (gpurt.current_device, lambda: gpurt.set_device(1), int):
+            for allocations in range(40):
+                gc.disable()
+                Garbage()
+                thread = threading.Thread(target=first_calls, args=(allocations, start))
+                thread.start()
+                thread.join()
+                gc.collect(0)
+    """
+    assert child.run(code, standins.setup(platform).env) == ""

@@ -152,9 +152,9 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
         ]
 
         def wait() -> int:
-            status = waits[current.cell[0]]()
+            status = waits[current.index]()
             if status and status in DECLINED:
-                self._synchronize_known_work(current.cell[0])
+                self._synchronize_known_work(current.index)
                 return 0
             if self._work:
                 self._work.retire_barriers()
