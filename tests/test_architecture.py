@@ -1,4 +1,4 @@
-"""`architecture()`. The figures typed here are from the sources in docs/simulation.md."""
+"""`architecture()`. The figures typed here are from the sources in docs/reference/catalogue.md."""
 
 import pickle
 import re

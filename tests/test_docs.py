@@ -8,7 +8,7 @@ import pytest
 import gpurt
 from tests.support import child, standins
 
-PAGES = sorted([child.ROOT / "README.md", *(child.ROOT / "docs").glob("*.md")])
+PAGES = sorted([child.ROOT / "README.md", *(child.ROOT / "docs").rglob("*.md")])
 
 
 def blocks(page, language):
@@ -20,7 +20,7 @@ def blocks(page, language):
 @pytest.mark.parametrize("machine", [*standins.PLATFORMS, "h100:2"])
 def test_the_readmes_code_and_the_examples_run_everywhere(machine):
     env = standins.setup(machine).env if machine in standins.PLATFORMS else {"GPURT_SIMULATE": machine}
-    for code in (*blocks("README.md", "python"), blocks("docs/work.md", "python")[0]):
+    for code in (*blocks("README.md", "python"), blocks("docs/guides/work.md", "python")[0]):
         child.run(code, env)
     assert child.run((child.ROOT / "examples/device_query.py").read_text(), env).count("total_memory") == 2
     lines = child.run((child.ROOT / "examples/compiler_guard.py").read_text(), env).splitlines()
@@ -28,7 +28,7 @@ def test_the_readmes_code_and_the_examples_run_everywhere(machine):
 
 
 def test_the_guides_kernels_run():
-    timing, capturing = blocks("docs/work.md", "python")[1:]
+    timing, capturing = blocks("docs/guides/work.md", "python")[1:]
     env = standins.setup("cuda").env
     assert child.run(timing, env, cwd=child.ROOT).endswith(" ms\n")
     child.run(capturing, env, cwd=child.ROOT)
@@ -41,7 +41,7 @@ def test_the_readmes_first_command_prints_what_it_shows():
 
 
 def test_the_reference_names_every_public_name():
-    reference = (child.ROOT / "docs/reference.md").read_text()
+    reference = "".join(page.read_text() for page in PAGES)
     names = (*gpurt.__all__, *gpurt.Properties._fields)
     assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []
 

@@ -195,5 +195,5 @@ def test_every_code_is_in_the_troubleshooting_page():
         r'(?:Obstacle\(|Finding\([^()]*?,|code, advice =)\s*"([a-z]+(?:-[a-z]+)+|passthrough)"', source
     )
     built = {"driver-error", "driver-crashed", "driver-timeout", "library-missing", "library-unusable"}
-    page = (child.ROOT / "docs/troubleshooting.md").read_text()
+    page = (child.ROOT / "docs/guides/troubleshooting.md").read_text()
     assert set(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)) == {*made, *built}

@@ -55,7 +55,7 @@ def test_the_saved_report_reads_as_it_always_has():
 def test_the_writer_keeps_every_key_of_format_1_and_each_is_documented():
     written = json.loads(SAVED.to_json())
     assert written | {"gpurt": None} == json.loads(TEXT) | {"gpurt": None}
-    page = (child.ROOT / "docs/report.md").read_text()
+    page = (child.ROOT / "docs/reference/report.md").read_text()
     assert keys(written) - set(re.findall(r"`(\w+)`", page)) == set()
 
 

@@ -1,4 +1,4 @@
-"""The wheel choice. Expected answers are model-labelled, from the sources in docs/wheels.md."""
+"""The wheel choice. Expected answers are model-labelled, from docs/internals/wheel-sources.md."""
 
 import pickle
 import random

@@ -53,13 +53,13 @@ def test_a_probe_that_asks_no_driver_gets_no_drivers_answer():
 
 
 def test_the_manual_lists_every_entry():
-    manual = (child.ROOT / "docs/simulation.md").read_text(encoding="utf-8")
+    manual = (child.ROOT / "docs/reference/catalogue.md").read_text(encoding="utf-8")
     section = manual.partition("## The catalogue")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| `(\w+)` \| ([^|]+) \| `(\w+)` \|", section, re.MULTILINE)
     assert rows == [(name, entry.name, entry.arch) for name, entry in CATALOGUE.items()]
 
 
-@pytest.mark.parametrize("page", ["simulation.md", "wheels.md"])
+@pytest.mark.parametrize("page", ["guides/simulation.md", "guides/wheels.md", "reference/catalogue.md"])
 def test_the_manuals_examples_run(page):
     manual = (child.ROOT / "docs" / page).read_text(encoding="utf-8")
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
