@@ -43,7 +43,15 @@ _FIRST_NVCC = {
 
 
 class Compiler(Record):
-    """A compiler and the SDK that it belongs to."""
+    """A compiler and the SDK that it belongs to, as `find_compiler` gives them.
+
+    Attributes:
+        path: The program to run.
+        version: Its version. For hipcc and mcc this is their own, not their clang's.
+        sdk_root: The SDK's top folder.
+        include_dirs: Where the SDK keeps its headers.
+        library_dirs: Where the SDK keeps its libraries.
+    """
 
     path: str
     version: tuple[int, ...]
@@ -53,7 +61,18 @@ class Compiler(Record):
 
 
 def parse_version(text: str | bytes) -> tuple[int, ...]:
-    """The version in a compiler's `--version` text. For hipcc it is HIP's, not that of its clang."""
+    """Read the version out of what a compiler prints for `--version`.
+
+    Args:
+        text: All that it printed. For hipcc and mcc the result is their own version, not their clang's.
+
+    Raises:
+        ValueError: The text holds no version.
+
+    Example:
+        >>> gpurt.toolchain.parse_version("Cuda compilation tools, release 12.4, V12.4.131")
+        (12, 4, 131)
+    """
     if isinstance(text, bytes):
         text = text.decode(errors="replace")
     if not isinstance(text, str):
@@ -65,14 +84,40 @@ def parse_version(text: str | bytes) -> tuple[int, ...]:
 
 
 def find_compiler(platform: str | None = None) -> Compiler:
-    """The compiler that the SDK's variables name, else the first on PATH, in a usual folder or in a wheel."""
+    """Find nvcc, hipcc or mcc: through the SDK's variables, else on `PATH`, in a usual folder or in a wheel.
+
+    Args:
+        platform: "cuda", "hip" or "musa". By default it is chosen as for `arch_flags`.
+
+    Raises:
+        NotAvailableError: There is no compiler, or a variable that is set leads to none.
+        NotSupportedError: The platform is Intel's, which has no compiler for CUDA source.
+
+    Example:
+        >>> gpurt.toolchain.find_compiler("cuda").version >= (11, 0)
+        True
+    """
     return compiler_for(choose_target(platform, None))
 
 
 def arch_flags(platform: str | None = None, archs: _archs.Archs | None = None) -> list[str]:
-    """The flags for `archs`, else for PyTorch's variable of architectures, else for the visible devices.
+    """Give the compiler's flags that choose GPU architectures.
 
     It warns if the installed compiler cannot build for a visible device.
+
+    Args:
+        platform: "cuda", "hip" or "musa". By default the spelling of `archs` decides, else `GPURT_PLATFORM`,
+            the selected GPU, the one variable of architectures that is set, or the one installed compiler.
+        archs: A list such as `["8.6", "9.0+PTX"]`, or such names in one string. The default is PyTorch's
+            variable, such as `TORCH_CUDA_ARCH_LIST`, else the visible devices.
+
+    Raises:
+        ValueError: An architecture is misspelled, or is another platform's.
+        NotAvailableError: Nothing tells which platform or architecture is meant.
+
+    Example:
+        >>> gpurt.toolchain.arch_flags("hip", "gfx90a;gfx942")
+        ['--offload-arch=gfx90a', '--offload-arch=gfx942']
     """
     archs = None if archs is None else _archs.words_of(archs)
     target = choose_target(platform, archs)

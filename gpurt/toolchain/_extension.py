@@ -28,9 +28,23 @@ _OWN_FLAGS = {"hip": "hipcc", "musa": "mcc"}
 class Extension(setuptools.Extension):
     """A setuptools extension whose `.cu`, `.cpp` and `.c` files are written for CUDA.
 
-    `extra_compile_args` is a list for all files, or a dict: "cxx" for the host compiler, "nvcc" for `.cu`
-    files on every platform, and "hipcc" and "mcc" for flags that those compilers get untranslated.
-    `platform` and `archs` are as for `arch_flags`.
+    `BuildExtension` builds it for NVIDIA, AMD or Moore Threads.
+
+    Args:
+        name: The name under which the module is imported.
+        sources: The paths of its source files.
+        platform: The platform to build for, as for `arch_flags`.
+        archs: The architectures to build for, as for `arch_flags`.
+        extra_compile_args: A list for all files, or a dict: "cxx" for the host compiler, "nvcc" for `.cu`
+            files on every platform, and "hipcc" and "mcc" for flags that those compilers get untranslated.
+        **options: The other options of `setuptools.Extension`, such as `include_dirs`.
+
+    Raises:
+        TypeError: `sources` is one path, not a list.
+        ValueError: `extra_compile_args` has another key.
+
+    Example:
+        >>> axpy = gpurt.toolchain.Extension("axpy", ["axpy.cu"], extra_compile_args={"nvcc": ["-O3"]})
     """
 
     def __init__(
@@ -57,7 +71,13 @@ class Extension(setuptools.Extension):
 
 
 class BuildExtension(build_ext):
-    """The `build_ext` command for `Extension`. Other extensions are built as usual."""
+    """The `build_ext` command that builds an `Extension`. Other extensions are built as usual.
+
+    A failure is reported as setuptools' own `CompileError`. It does not drive MSVC.
+
+    Example:
+        >>> cmdclass = {"build_ext": gpurt.toolchain.BuildExtension}  # an argument of setuptools.setup
+    """
 
     def build_extensions(self) -> None:
         jobs = self.parallel if type(self.parallel) is int else os.environ.get("MAX_JOBS") or _cores()

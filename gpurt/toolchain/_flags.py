@@ -99,7 +99,13 @@ _ARCH_FLAG = re.compile(r"--(offload-arch|cuda-gpu-arch|amdgpu-target)(=|$)")
 
 
 class Dropped(Record):
-    """A flag that was left out. `significant` means that results or linkage can differ without it."""
+    """A flag that `translate_flags` left out.
+
+    Attributes:
+        flag: The flag as it was given, with its value.
+        reason: Why it was left out.
+        significant: Whether results or linkage can differ without it.
+    """
 
     flag: str
     reason: str
@@ -107,7 +113,12 @@ class Dropped(Record):
 
 
 class FlagTranslation(Record):
-    """What `translate_flags` gives. The words in `unknown` were passed on as they are."""
+    """What `translate_flags` gives.
+
+    Attributes:
+        dropped: The flags that were left out.
+        unknown: Flags that are neither nvcc's nor of one of clang's usual families. They stay in `flags`.
+    """
 
     _flags: tuple[str, ...]
     dropped: tuple[Dropped, ...]
@@ -115,7 +126,12 @@ class FlagTranslation(Record):
 
     @property
     def flags(self) -> list[str]:
-        """The translated flags. Each use gives a new list, since PyTorch's builder appends to its own."""
+        """The translated flags. Each use gives a new list, since PyTorch's builder appends to its own.
+
+        Example:
+            >>> gpurt.toolchain.translate_flags(["-lcudart"], "musa").flags
+            ['-lmusart']
+        """
         return list(self._flags)
 
     def __repr__(self) -> str:
@@ -125,7 +141,22 @@ class FlagTranslation(Record):
 def translate_flags(
     flags: Iterable[str | os.PathLike[str]], to: str, archs: _archs.Archs | None = None
 ) -> FlagTranslation:
-    """Translates nvcc's flags for the platform `to`. `archs` replaces the architectures that they name."""
+    """Translate nvcc's flags for another platform's compiler.
+
+    Args:
+        flags: The words of nvcc's command line, as a list.
+        to: "hip", "musa", or "cuda", for which only the architectures change.
+        archs: Architectures to put in place of those that the flags name. Without it NVIDIA's are dropped.
+
+    Raises:
+        TypeError: `flags` is one string, not a list of words.
+        ValueError: A flag lacks its value, or an architecture is misspelled.
+
+    Example:
+        >>> result = gpurt.toolchain.translate_flags(["-O3", "-arch=sm_80", "--threads=4"], "hip", ["gfx942"])
+        >>> result.flags, result.dropped[0].flag
+        (['-O3', '--offload-arch=gfx942'], '--threads=4')
+    """
     target = target_named(to)
     options = parse(as_words(flags))
     return translate(options, target, None if archs is None else _archs.resolve(target, archs))

@@ -29,9 +29,28 @@ def compile_image(
     archs: Archs | None = None,
     flags: Iterable[str | os.PathLike[str]] = (),
 ) -> bytes:
-    """Compiles the kernels in the CUDA file `source` for `load_module`. `flags` are nvcc's, on any platform.
+    """Compile the kernels of a CUDA source file into an image for `gpurt.load_module`.
 
-    Whatever the translation cannot keep is a warning, and a compiler's failure is an `Error` with its output.
+    For AMD and Moore Threads the source and the flags are translated, with a warning for whatever is lost.
+
+    Args:
+        source: The path of a `.cu` file. Declare kernels `extern "C"` to find them by name.
+        platform: "cuda", "hip" or "musa". By default it is chosen as for `arch_flags`.
+        archs: The architectures to build for, as for `arch_flags`. MUSA takes only one.
+        flags: nvcc's flags, on every platform.
+
+    Returns:
+        A fatbin on CUDA, a bundle of code objects on HIP, or one code object on MUSA.
+
+    Raises:
+        FileNotFoundError: There is no such source.
+        ValueError: A flag chooses the output, as `-o` and `-ptx` do.
+        NotAvailableError: There is no compiler.
+        NotSupportedError: The platform is Intel's, or the compiler does not know an architecture.
+        Error: The compiler failed. The message holds its output.
+
+    Example:
+        >>> image = gpurt.toolchain.compile_image("examples/extension/src/axpy.cu", archs=["8.0"])
     """
     words: list[str] = []
     dropped = []

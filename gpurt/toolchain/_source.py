@@ -36,7 +36,13 @@ LocalHeader = Callable[[str, bool], str | None]
 
 
 class Untranslated(Record):
-    """Something of NVIDIA's that renaming cannot carry over, with its line counted from 1."""
+    """Something of NVIDIA's that `translate_source` cannot carry over by renaming.
+
+    Attributes:
+        name: What was found.
+        line: Its line, counted from 1.
+        reason: Why it needs a person's attention.
+    """
 
     name: str
     line: int
@@ -44,14 +50,32 @@ class Untranslated(Record):
 
 
 class SourceTranslation(Generic[AnyStr], Record):
-    """What `translate_source` gives."""
+    """What `translate_source` gives.
+
+    Attributes:
+        text: The translated source.
+        untranslated: What renaming could not carry over.
+    """
 
     text: AnyStr
     untranslated: tuple[Untranslated, ...]
 
 
 def translate_source(text: AnyStr, to: str) -> SourceTranslation[AnyStr]:
-    """Renames CUDA's API and headers for the platform `to`. Bytes give bytes, in whatever encoding."""
+    """Rename CUDA's API and headers in a source for another platform. Strings and comments stay as they are.
+
+    Args:
+        text: The source itself. Bytes give bytes, in whatever encoding.
+        to: "hip", "musa", or "cuda", which changes nothing.
+
+    Raises:
+        TypeError: `text` is neither `str` nor `bytes`.
+        NotSupportedError: The platform is Intel's.
+
+    Example:
+        >>> gpurt.toolchain.translate_source("cudaMalloc(&data, size);", "hip").text
+        'hipMalloc(&data, size);'
+    """
     platform = target_named(to).name
     if not isinstance(text, (str, bytes)):
         raise TypeError(f"text must be the source itself, as str or bytes, not a {type(text).__name__}")
