@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -76,7 +77,15 @@ class Debian:
     """
 
     release: str
+    """Or several, with spaces between. A package from any but the first is written `name/release`."""
     packages: tuple[str, ...]
+    following: str = field(default="", repr=False)
+    """A pattern for the dependencies to fetch as well, where their names hold a version that moves."""
+
+    def has_changed(self) -> str:
+        return (
+            f"Debian's {self.release} has probably changed: update its entry in tests/support/components.py"
+        )
 
     def unpack(self, tree: Path, scratch: Path, shared: Path) -> None:
         keyring = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
@@ -84,8 +93,10 @@ class Debian:
             raise FetchError("install apt, dpkg and debian-archive-keyring")
         state = scratch / "apt"
         (state / "lists" / "partial").mkdir(parents=True)
-        source = f"deb [arch=amd64 signed-by={keyring}] {_debian_mirror()} {self.release} main\n"
-        (state / "sources.list").write_text(source)
+        source = f"deb [arch=amd64 signed-by={keyring}] {_debian_mirror()}"
+        (state / "sources.list").write_text(
+            "".join(f"{source} {name} main\n" for name in self.release.split())
+        )
         (state / "status").touch()
         (state / "apt.conf").write_text(
             "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
@@ -102,7 +113,13 @@ class Debian:
         }
         apt = ["apt-get", "-c", state / "apt.conf", *(f"-o{key}={value}" for key, value in settings.items())]
         _run(*apt, "--error-on=any", "update")
-        _run(*apt, "download", *self.packages, cwd=scratch)
+        try:
+            _run(*apt, "download", *self.packages, cwd=scratch)
+            if self.following:
+                needs = [_run("dpkg-deb", "--field", file, "Depends") for file in scratch.glob("*.deb")]
+                _run(*apt, "download", *set(re.findall(self.following, " ".join(needs))), cwd=scratch)
+        except FetchError as error:
+            raise FetchError(f"{error}\n{self.has_changed()}") from None
         for package in sorted(scratch.glob("*.deb")):
             _run("dpkg-deb", "--extract", package, tree)
 
