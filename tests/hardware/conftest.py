@@ -5,6 +5,7 @@ import pytest
 
 import gpurt
 from tests.hardware import kernels
+from tests.support import hiprtc
 
 
 @pytest.fixture
@@ -12,6 +13,9 @@ def add_one(gpu, tmp_path):
     """The kernel, built for the current device."""
     if gpu.name == "cuda":
         image = kernels.PTX
+    elif gpu.name == "hip":
+        source = kernels.CUDA_SOURCE.removeprefix("#include <cuda_runtime.h>")
+        image = hiprtc.code_object(source, gpu.properties().arch, gpu.library_path())
     elif gpu.name == "xpu":
         image = _spirv(tmp_path, gpu.properties().arch)
     else:

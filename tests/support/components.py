@@ -20,7 +20,7 @@ import sys
 import tempfile
 import unittest
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
@@ -35,6 +35,8 @@ class Component:
     source: PyPI | CondaForge | Debian
     keep: tuple[str, ...]
     """Patterns in the unpacked packages. The files and folders that match are gathered in one folder."""
+    on_demand: bool = field(default=False, repr=False)
+    """Only a heavier layer of tests uses it, so it is not fetched with the rest."""
 
 
 def _pypi(packages: str, *keep: str) -> Component:
@@ -47,6 +49,14 @@ def _conda(packages: str, *keep: str) -> Component:
 
 def _debian(release: str, packages: str, *keep: str) -> Component:
     return Component(Debian(release, tuple(packages.split())), keep)
+
+
+def _hip_runtime(release: str, packages: str, *, on_demand: bool = False) -> Component:
+    """AMD's runtime with all that it loads, down to its own release's C library and program loader."""
+    needs = "libc6 libgcc-s1 libstdc++6 libdrm2 libdrm-amdgpu1 libelf1t64 libnuma1 zlib1g libzstd1"
+    needs += " libedit2 libbsd0 libmd0 libtinfo6 libffi8 libz3-4"
+    source = Debian(release, (*packages.split(), *needs.split()), r"libllvm[0-9t]*|libclang-cpp[0-9t]*")
+    return Component(source, ("usr/lib/x86_64-linux-gnu/*.so*",), on_demand)
 
 
 _TRITON_HEADERS = "triton/backends/amd/include/*"
@@ -83,6 +93,21 @@ COMPONENTS = {
         "bookworm",
         "libamdhip64-5 libhsa-runtime64-1 libhsakmt1 libdrm2 libdrm-amdgpu1 libelf1 libnuma1",
         "usr/lib/x86_64-linux-gnu/*.so*",
+    ),
+    "libamdhip64-5.7": _hip_runtime(
+        "trixie",
+        "libamdhip64-5 libhiprtc-builtins5 libhsa-runtime64-1 libhsakmt1 libamd-comgr2 libxml2 liblzma5",
+        on_demand=True,
+    ),
+    "libamdhip64-6.4": _hip_runtime(
+        "forky",
+        "libamdhip64-6 libhiprtc6 libhiprtc-builtins6 libhsa-runtime64-1 libamd-comgr3 libxml2-16",
+        on_demand=True,
+    ),
+    "libamdhip64-7": _hip_runtime(
+        "sid experimental",
+        "libamdhip64-7 libhiprtc7 libhiprtc-builtins7 libxml2-16"
+        " libhsa-runtime64-1/experimental libamd-comgr3/experimental",
     ),
     "libroctx": _debian("trixie", "libroctx64-4", "usr/lib/*/libroctx64.so*"),
     "level-zero-headers": _debian("forky", "libze-dev", "usr/include/*"),
@@ -176,7 +201,7 @@ def _keep(source: Path, target: Path) -> None:
 def main(names: list[str]) -> int:
     """Fetches the named components, or all. The status is non-zero if CI is set and one is missing."""
     status = 0
-    for name in names or COMPONENTS:
+    for name in names or [name for name, each in COMPONENTS.items() if not each.on_demand]:
         try:
             path(name)
         except unittest.SkipTest as skip:

@@ -79,7 +79,7 @@ class Tree:
         self.addresses.append(self.pci(VENDOR_IDS[vendor], device_id, kind, driver, **options))
         return self.addresses[-1]
 
-    def _render_node(self, folder: str) -> int:
+    def render_node(self, folder: str) -> int:
         minor = 128 + self._render_minors
         self._render_minors += 1
         self.link(f"{folder}/drm/renderD{minor}/device", folder)
@@ -142,7 +142,7 @@ class Tree:
                     device_id=device_id,
                     location_id=int(address[5:7], 16) << 8 | partition,
                     domain=int(address[:4], 16),
-                    drm_render_minor=self._render_node(extra if partition else self.folder(address)),
+                    drm_render_minor=self.render_node(extra if partition else self.folder(address)),
                 )
         return self
 
@@ -169,7 +169,7 @@ class Tree:
         for _ in range(count):
             added = self._gpu("intel", device_id, VGA, driver, address=address)
             if driver in ("i915", "xe"):
-                self._render_node(self.folder(added))
+                self.render_node(self.folder(added))
         return self
 
     def gpus_for(self, platform: str, count: int = 1) -> "Tree":
