@@ -116,8 +116,12 @@ COMPONENTS = {
     "level-zero-loader-1.21": _conda("level-zero==1.21.1", *_LEVEL_ZERO_LIBRARIES),
     "level-zero-loader-1.9": _conda("level-zero==1.9.9", *_LEVEL_ZERO_LIBRARIES),
     # Intel's driver needs its own release's C library, so that comes too, with the program loader.
+    # The compiler and the kernel's headers are for tests/rigs/intel.
     "level-zero-driver": _debian(
-        "forky", "libze-intel-gpu1 libigdgmm12 libc6 libstdc++6 libgcc-s1", "usr/lib/x86_64-linux-gnu/*.so*"
+        "forky",
+        "libze1 libze-intel-gpu1 libigdgmm12 libc6 libstdc++6 libgcc-s1"
+        " libigc2 libigdfcl2 intel-ocloc zlib1g linux-libc-dev",
+        *("usr/lib/x86_64-linux-gnu/*.so*", "usr/bin/ocloc*", "usr/include/drm", "usr/include/linux"),
     ),
     "itt-headers": _conda("ittapi==3.23.0", "include/*"),
     # ITT's internal header is in no package, but Intel's Python binding has its types as debug information.
