@@ -4,29 +4,29 @@ The names here act on the selected platform. `gpurt.cuda`, `.hip`, `.musa` and `
 one platform each. Importing loads no driver.
 """
 
-from gpurt._namespace import populate as _populate
+from ._api.namespace import populate as _populate
 
 __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpurt import cuda as cuda
-    from gpurt import hip as hip
-    from gpurt import musa as musa
-    from gpurt import testing as testing
-    from gpurt import toolchain as toolchain
-    from gpurt import xpu as xpu
-    from gpurt._architecture import architecture as architecture
-    from gpurt._choosing import collective_backend as collective_backend
-    from gpurt._choosing import device_for_local_rank as device_for_local_rank
-    from gpurt._choosing import local_rank as local_rank
-    from gpurt._choosing import resolve as resolve
-    from gpurt._choosing import visibility_env as visibility_env
-    from gpurt._machine.probing import probe as probe
-    from gpurt._machine.report import Machine as Machine
-    from gpurt._names import *  # noqa: F403
-    from gpurt._runtime.selection import available_platforms as available_platforms
-    from gpurt._runtime.selection import platform as platform
+    from . import cuda as cuda
+    from . import hip as hip
+    from . import musa as musa
+    from . import testing as testing
+    from . import toolchain as toolchain
+    from . import xpu as xpu
+    from ._api.names import *  # noqa: F403
+    from ._probe.probe import probe as probe
+    from ._report.machine import Machine as Machine
+    from ._selection import collective_backend as collective_backend
+    from ._selection import device_for_local_rank as device_for_local_rank
+    from ._selection import local_rank as local_rank
+    from ._selection import resolve as resolve
+    from ._selection import visibility_env as visibility_env
+    from ._selection.platform import available_platforms as available_platforms
+    from ._selection.platform import platform as platform
+    from ._vendors.architectures import architecture as architecture
 
     name: str
 del TYPE_CHECKING

@@ -15,7 +15,7 @@ def simulated_gpu(request: pytest.FixtureRequest) -> Iterator[Callable[[str | os
 
     Call it, as in `simulated_gpu("mi300x:8")`, to change to another machine for the rest of the test.
     """
-    from gpurt.testing import simulate
+    from .testing import simulate
 
     with ExitStack() as simulations:
 

@@ -1,12 +1,12 @@
 """NVIDIA's GPUs, through libcuda."""
 
-from gpurt._namespace import populate as _populate
+from ._api.namespace import populate as _populate
 
 name = "cuda"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpurt._names import *  # noqa: F403
+    from ._api.names import *  # noqa: F403
 del TYPE_CHECKING
 
 _populate(globals(), name)

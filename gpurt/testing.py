@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpurt._runtime.registry import fresh_runtimes
-from gpurt._simulation.machines import VARIABLE, catalogue_entry, load_machine
+from ._runtime.devices.registry import fresh_runtimes
+from ._simulation.machines import VARIABLE, catalogue_entry, load_machine
 
 __all__ = ["simulate"]
 

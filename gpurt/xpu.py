@@ -1,12 +1,12 @@
 """Intel's GPUs, through Level Zero."""
 
-from gpurt._namespace import populate as _populate
+from ._api.namespace import populate as _populate
 
 name = "xpu"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpurt._names import *  # noqa: F403
+    from ._api.names import *  # noqa: F403
 del TYPE_CHECKING
 
 _populate(globals(), name)

@@ -5,10 +5,10 @@ import os
 import pytest
 
 import gpurt
-from gpurt._runtime.registry import fresh_runtimes
+from gpurt._runtime.devices.registry import fresh_runtimes
 from tests.support import child, components, gpus
 
-pytest_plugins = ["gpurt._pytest_plugin"]
+pytest_plugins = ["gpurt._pytest_plugin", "tests.support.fixtures"]
 
 
 def pytest_addoption(parser):

@@ -7,7 +7,7 @@ def test_it_passes_on_a_stand_in():
     done = child.python("-m", "pytest", "--hardware", "-v", env=standins.setup("cuda").env, cwd=child.ROOT)
     assert done.returncode == 0, done.stdout[-4000:]
     assert "test_a_graph_replays_a_kernel[real-cuda] PASSED" in done.stdout
-    assert "tests/drivers" not in done.stdout
+    assert "tests/runtime" not in done.stdout
 
 
 def test_with_no_gpu_the_report_fails_and_says_why():

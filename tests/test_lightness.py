@@ -16,7 +16,7 @@ def modules_after(code, env=None):
 
 def test_importing_loads_next_to_nothing():
     added = modules_after("import gpurt, gpurt.hip") - modules_after("")
-    assert added <= {"gpurt", "gpurt._namespace", "gpurt.hip", "__future__"}
+    assert added <= {"gpurt", "gpurt._api", "gpurt._api.namespace", "gpurt.hip", "__future__"}
 
 
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
@@ -30,17 +30,21 @@ with gpurt.device(1), gpurt.profiler():
     loaded = modules_after(code, standins.setup(platform).env)
     assert loaded & HEAVY == set()
     beside_the_runtime = (
-        "gpurt._machine",
+        "gpurt._probe",
         "gpurt.toolchain",
         "gpurt.testing",
         "gpurt._cli",
         "gpurt._simulation",
     )
-    assert [name for name in loaded if name.startswith((*beside_the_runtime, "gpurt._runtime.work"))] == []
+    assert [
+        name
+        for name in loaded
+        if name.startswith((*beside_the_runtime, "gpurt._runtime.execution"))
+    ] == []
 
 
 def test_the_runtime_knows_no_vendor_and_no_ctypes():
-    for path in (child.ROOT / "gpurt/_runtime").glob("*.py"):
+    for path in (child.ROOT / "gpurt/_runtime").rglob("*.py"):
         source = path.read_text()
         assert "import ctypes" not in source and "from ctypes" not in source, path
         assert not any(f'== "{name}"' in source for name in standins.PLATFORMS), path

@@ -40,4 +40,4 @@ def test_it_installs_alone_and_runs(route, tmp_path):
     ]
     assert run(tmp_path / "empty/bin/gpurt", "--simulate", "h100:2", cwd=tmp_path).count("sm_90") == 2
     [installed] = tmp_path.glob("empty/lib/*/site-packages/gpurt")
-    assert (installed / "py.typed").exists() and (installed / "_names.pyi").exists()
+    assert (installed / "py.typed").exists() and (installed / "_api/names.pyi").exists()

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 import gpurt
-from gpurt._architecture import Architecture
-from gpurt._machine.report import Finding, Gpu, PlatformReport
-from gpurt._machine.wheels import Wheel
-from gpurt._record import Record
-from gpurt._runtime.buffers import BufferStats
-from gpurt._runtime.kernels import Kernel, Module
+from gpurt._core.record import Record
+from gpurt._report.machine import Finding, Gpu, PlatformReport
+from gpurt._report.wheels import Wheel
+from gpurt._runtime.execution.buffers import BufferStats
+from gpurt._runtime.execution.kernels import Kernel, Module
+from gpurt._vendors.architectures import Architecture
 from tests.support import child, standins
 
 PINNED = Path(__file__).with_name("public_api.txt")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 
-from gpurt._cli.terminal import Cell, Terminal
-from gpurt._machine.probing import probe as probe
-from gpurt._machine.reasons import kernel_version_text, with_places
-from gpurt._machine.report import Gpu, Machine, PlatformReport
-from gpurt._platforms import PLATFORMS
-from gpurt._properties import Properties
-from gpurt._text import dotted, printable
+from .._core.platforms import PLATFORMS
+from .._core.properties import Properties
+from .._core.text import dotted, printable
+from .._probe.probe import probe as probe
+from .._report.machine import Gpu, Machine, PlatformReport
+from .._scan.obstacles import kernel_version_text, with_places
+from .terminal import Cell, Terminal
 
 _TITLES = {platform.vendor: platform.title for platform in PLATFORMS.values()}
 _STATUS_STYLES = {"ok": "ok", "no-library": "faint", "no-device": "warning", "skipped": "warning"}

@@ -4,9 +4,9 @@ import argparse
 import shlex
 import sys
 
-from gpurt._errors import Error
-from gpurt._text import printable
-from gpurt.toolchain import translate_flags
+from .._core.errors import Error
+from .._core.text import printable
+from ..toolchain import translate_flags
 
 
 def main(argv: list[str]) -> int:

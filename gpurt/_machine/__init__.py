@@ -1,1 +1,1 @@
-"""What the machine has: the OS scan, the child probe, findings and the wheel choice."""
+"""Nothing lives here: pickles that were saved by version 0.1.0 name this package."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from gpurt._architecture import architecture
-from gpurt._machine.report import Gpu, Machine, PlatformReport
-from gpurt._platforms import PLATFORMS
-from gpurt._properties import Properties, format_pci_address
-from gpurt._record import Record
+from .._core.platforms import PLATFORMS
+from .._core.properties import Properties, format_pci_address
+from .._core.record import Record
+from .._report.machine import Gpu, Machine, PlatformReport
+from .._vendors.architectures import architecture
 
 
 class Entry(Record):

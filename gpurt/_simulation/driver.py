@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from gpurt._drivers.thread_device import ThreadDeviceDriver
-from gpurt._errors import DriverError, NotSupportedError, recorded_failure
-from gpurt._machine.report import PlatformReport
-from gpurt._masks import verdict, visible_indices
-from gpurt._platforms import Platform
-from gpurt._properties import Properties
-from gpurt._simulation.failures import failure
-from gpurt._simulation.work import SimulatedWork
+from .._backend.masks import verdict, visible_indices
+from .._backend.thread_device import ThreadDeviceDriver
+from .._core.errors import DriverError, NotSupportedError, recorded_failure
+from .._core.platforms import Platform
+from .._core.properties import Properties
+from .._report.machine import PlatformReport
+from .execution import SimulatedExecution
+from .failures import failure
 
 _BROKEN = {
     "error": "failed to start",
@@ -60,7 +60,7 @@ class SimulatedDriver(ThreadDeviceDriver):
         # Like a real driver, this one reads the masks once.
         report = self._report = masked(self.platform, self._report)
         self.no_device_reason = report.detail or "the simulated machine has none"
-        self._work = SimulatedWork(
+        self._work = SimulatedExecution(
             self.platform.name, [device.total_memory for device in report.devices], self._current_index
         )
         return len(report.devices)
@@ -101,5 +101,5 @@ class SimulatedDriver(ThreadDeviceDriver):
     def profiler(self) -> _NoProfiler:
         return _NoProfiler()
 
-    def work(self) -> SimulatedWork:
+    def execution(self) -> SimulatedExecution:
         return self._work

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpurt._errors import DriverError, OutOfMemoryError
+from .._core.errors import DriverError, OutOfMemoryError
 
 _CODES = {
     "INVALID_VALUE": 1,

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from zlib import crc32
 
-from gpurt._errors import Error
-from gpurt._machine.report import Machine
-from gpurt._numbers import parse_index
-from gpurt._properties import Properties, format_uuid
-from gpurt._simulation.catalogue import CATALOGUE, build_machine
-from gpurt._text import printable
+from .._core.arguments import parse_index
+from .._core.errors import Error
+from .._core.properties import Properties, format_uuid
+from .._core.text import printable
+from .._report.machine import Machine
+from .catalogue import CATALOGUE, build_machine
 
 VARIABLE = "GPURT_SIMULATE"
 MAX_DEVICES = 64
@@ -51,7 +51,7 @@ def load_machine(name: str) -> Machine:
 
 
 def _read_report(path: str) -> Machine:
-    from gpurt._machine.report_reader import MAX_SIZE, read_report
+    from .._report.reader import MAX_SIZE, read_report
 
     # Every child process opens it again, so a pipe would not do.
     if not os.path.isfile(path):

@@ -8,8 +8,8 @@ import sys
 from bisect import bisect_right, insort
 from collections.abc import Sequence
 
-from gpurt._record import Record
-from gpurt._simulation.failures import failure
+from .._core.record import Record
+from .failures import failure
 
 # Without this flag Linux refuses a mapping larger than its memory. Python names it from 3.13 on.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)

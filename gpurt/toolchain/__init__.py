@@ -2,10 +2,10 @@
 
 import typing as _typing
 
-from gpurt.toolchain._compiler import arch_flags, find_compiler, parse_version
-from gpurt.toolchain._flags import translate_flags
-from gpurt.toolchain._image import compile_image
-from gpurt.toolchain._source import translate_source
+from ._compiler import arch_flags, find_compiler, parse_version
+from ._flags import translate_flags
+from ._image import compile_image
+from ._source import translate_source
 
 __all__ = [
     "BuildExtension",
@@ -19,14 +19,14 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
-    from gpurt.toolchain._extension import BuildExtension, Extension
+    from ._extension import BuildExtension, Extension
 else:
 
     def __getattr__(name):
         if name not in ("BuildExtension", "Extension"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         try:
-            from gpurt.toolchain import _extension
+            from . import _extension
         except ModuleNotFoundError as error:
             raise ImportError(f"{name} needs setuptools ({error}): pip install setuptools") from error
         return getattr(_extension, name)

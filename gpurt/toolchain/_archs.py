@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 
 import gpurt
-from gpurt._errors import NotAvailableError
-from gpurt.toolchain._targets import Target
+
+from .._core.errors import NotAvailableError
+from ._targets import Target
 
 Archs = str | Iterable[str]
 

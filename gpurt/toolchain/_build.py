@@ -7,10 +7,10 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpurt._text import printable
-from gpurt.toolchain import _archs, _compiler, _flags
-from gpurt.toolchain._nvcc_options import Option, expand, parse, parse_host
-from gpurt.toolchain._staging import Stage, is_awkward, plain_name
+from .._core.text import printable
+from . import _archs, _compiler, _flags
+from ._nvcc_options import Option, expand, parse, parse_host
+from ._staging import Stage, is_awkward, plain_name
 
 _FOR_THE_LINKER = ("library", "library-path", "linker-options", "cudart", "shared")
 _SYSTEM_FOLDER = re.compile(r"/usr/(include|lib(64|/[^/]+-linux-gnu)?)")

@@ -10,11 +10,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 import gpurt
-from gpurt._errors import NotAvailableError, NotSupportedError
-from gpurt._record import Record
-from gpurt._text import dotted
-from gpurt.toolchain import _archs
-from gpurt.toolchain._targets import TARGETS, Target, target_named
+
+from .._core.errors import NotAvailableError, NotSupportedError
+from .._core.record import Record
+from .._core.text import dotted
+from . import _archs
+from ._targets import TARGETS, Target, target_named
 
 # A wrapper prints its own version and then its clang's, so the order matters.
 _VERSION_LEADS = (

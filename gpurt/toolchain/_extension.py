@@ -13,13 +13,13 @@ import setuptools
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, PlatformError
 
-from gpurt._errors import Error, NotSupportedError
-from gpurt._text import printable
-from gpurt.toolchain._archs import Archs, words_of
-from gpurt.toolchain._build import Build
-from gpurt.toolchain._nvcc_options import as_words, escape_macro, expand, parse
-from gpurt.toolchain._staging import plain_name
-from gpurt.toolchain._steps import Step, run_steps
+from .._core.errors import Error, NotSupportedError
+from .._core.text import printable
+from ._archs import Archs, words_of
+from ._build import Build
+from ._nvcc_options import as_words, escape_macro, expand, parse
+from ._staging import plain_name
+from ._steps import Step, run_steps
 
 _COMPILERS = ("cxx", "nvcc", "hipcc", "mcc")
 _OWN_FLAGS = {"hip": "hipcc", "musa": "mcc"}

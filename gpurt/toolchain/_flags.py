@@ -5,9 +5,9 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 
-from gpurt._record import Record
-from gpurt.toolchain import _archs, _names
-from gpurt.toolchain._nvcc_options import (
+from .._core.record import Record
+from . import _archs, _names
+from ._nvcc_options import (
     DEFINITIONS,
     WARNING_KINDS,
     Option,
@@ -16,7 +16,7 @@ from gpurt.toolchain._nvcc_options import (
     parse,
     parse_host,
 )
-from gpurt.toolchain._targets import Target, target_named
+from ._targets import Target, target_named
 
 _REASONS = {
     "architecture": "it names NVIDIA architectures: give the target's own as archs",

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpurt._errors import Error, NotSupportedError
-from gpurt.toolchain._archs import Archs
-from gpurt.toolchain._build import Build
-from gpurt.toolchain._flags import Dropped
-from gpurt.toolchain._nvcc_options import as_words, expand, parse
+from .._core.errors import Error, NotSupportedError
+from ._archs import Archs
+from ._build import Build
+from ._flags import Dropped
+from ._nvcc_options import as_words, expand, parse
 
 _DEVICE_ONLY = {
     "cuda": ["-fatbin"],

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from gpurt.toolchain import _hip_names
+from . import _hip_names
 
 _FAMILIES = (
     "Access|Address|Array|Async|Atomic|Channel|Checkpoint|Child|Clique|Cluster|Compute|Conditional|Context"

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from typing import AnyStr, Generic
 
-from gpurt._record import Record
-from gpurt.toolchain import _names
-from gpurt.toolchain._targets import target_named
+from .._core.record import Record
+from . import _names
+from ._targets import target_named
 
 # No branch can fail after it has read far (the closing marks are optional), which keeps the time linear.
 _COMMENT = r"//(?:[^\r\n\\]+|\\(?:\r\n|.)?)*|/\*.*?(?:\*/|\Z)"

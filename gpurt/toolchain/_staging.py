@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from gpurt.toolchain import _source
+from . import _source
 
 
 def is_awkward(path: str) -> bool:

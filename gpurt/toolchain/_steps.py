@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from gpurt._errors import Error
-from gpurt.toolchain._build import Build
-from gpurt.toolchain._staging import plain_name
+from .._core.errors import Error
+from ._build import Build
+from ._staging import plain_name
 
 
 class Step(NamedTuple):

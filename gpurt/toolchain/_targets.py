@@ -1,8 +1,8 @@
 """What differs between the platforms that can compile CUDA sources."""
 
-from gpurt._errors import NotSupportedError
-from gpurt._platforms import lookup
-from gpurt._record import Record
+from .._core.errors import NotSupportedError
+from .._core.platforms import lookup
+from .._core.record import Record
 
 
 class Target(Record):

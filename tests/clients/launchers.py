@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gpurt._choosing.ranks import RANK_VARIABLES
+from gpurt._selection.ranks import RANK_VARIABLES
 from tests.support import child, components
 from tests.support.registries import CondaForge, FetchError
 

@@ -18,7 +18,7 @@ def second(gpu):
 
 @pytest.fixture
 def capture(gpu):
-    """`gpu.capture`, on a platform that has graphs. tests/drivers pins which of the stand-ins do."""
+    """`gpu.capture`, on a platform that has graphs. tests/runtime pins which of the stand-ins do."""
     try:
         with gpu.capture():
             return gpu.capture

@@ -1,4 +1,4 @@
-"""Finds what gpurt declares by walking gpurt._drivers, so that a new row is checked with no edit here."""
+"""Finds what gpurt declares by walking gpurt._vendors, so that a new row is checked with no edit here."""
 
 import ctypes
 import importlib
@@ -6,9 +6,9 @@ import pkgutil
 from collections.abc import Iterator
 from types import ModuleType
 
-from gpurt import _drivers
-from gpurt._drivers import hip
-from gpurt._drivers.binding import Returns
+from gpurt import _vendors
+from gpurt._backend.bindings import Returns
+from gpurt._vendors.amd import driver as hip
 from tests.headers import shapes
 from tests.headers.compiler import Declarations
 
@@ -23,7 +23,7 @@ _VENDOR_NAMES = {
 
 
 def driver_modules() -> list[ModuleType]:
-    found = pkgutil.walk_packages(_drivers.__path__, f"{_drivers.__name__}.")
+    found = pkgutil.walk_packages(_vendors.__path__, f"{_vendors.__name__}.")
     return [importlib.import_module(module.name) for module in found]
 
 

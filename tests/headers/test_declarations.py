@@ -4,8 +4,9 @@ import functools
 
 import pytest
 
-from gpurt._drivers import cuda_like, cuda_like_work
-from gpurt._drivers.level_zero import itt
+from gpurt._vendors.cuda_like import driver as cuda_like
+from gpurt._vendors.cuda_like import execution as cuda_like_work
+from gpurt._vendors.intel import profiler as itt
 from tests.headers import musa_facts
 from tests.headers.catalogue import HEADERS
 from tests.headers.compiler import Declarations

@@ -17,9 +17,9 @@ from types import ModuleType
 
 import pytest
 
-from gpurt._drivers import hip
-from gpurt._drivers.binding import Returns
-from gpurt._drivers.level_zero.structs import plain, tagged, words
+from gpurt._backend.bindings import Returns
+from gpurt._vendors.amd import driver as hip
+from gpurt._vendors.intel.structs import plain, tagged, words
 from tests.headers.catalogue import HEADERS
 from tests.headers.declared import declared_in
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 import gpurt
-from gpurt._machine.report import Finding, Gpu, Machine, PlatformReport
-from gpurt._platforms import PLATFORMS
+from gpurt._core.platforms import PLATFORMS
+from gpurt._report.machine import Finding, Gpu, Machine, PlatformReport
 from gpurt._simulation.catalogue import CATALOGUE
 from gpurt.testing import simulate
 from tests.support import child

@@ -7,16 +7,16 @@ import threading
 
 import pytest
 
-from gpurt._errors import DriverError, NotSupportedError, OutOfMemoryError
+from gpurt._core.errors import DriverError, NotSupportedError, OutOfMemoryError
+from gpurt._simulation.execution import SimulatedExecution
 from gpurt._simulation.queues import DEPTH
-from gpurt._simulation.work import SimulatedWork
 
 TOTAL = 80 * 2**30
 
 
 @pytest.fixture
 def work():
-    return SimulatedWork("cuda", [TOTAL, TOTAL], lambda: 0)
+    return SimulatedExecution("cuda", [TOTAL, TOTAL], lambda: 0)
 
 
 def read(pointer, nbytes=1):

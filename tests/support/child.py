@@ -7,7 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from gpurt._choosing.ranks import RANK_VARIABLES
+from gpurt._selection.ranks import RANK_VARIABLES
 
 ROOT = Path(__file__).resolve().parents[2]
 PLATFORM_NAMES = ("cuda", "hip", "musa", "xpu")

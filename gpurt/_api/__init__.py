@@ -1,0 +1,1 @@
+"""The public calls, bound to a platform or to the top level."""

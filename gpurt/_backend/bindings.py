@@ -1,0 +1,158 @@
+"""Turns a table of C functions into checked calls, each bound on first use.
+
+A table maps an operation to `(symbol, *argument types)`. The function returns a status, unless the
+row has `Returns(type)` after its symbol. Constants and structs keep the vendor's own names. The header
+checks find all three by walking these modules, so declare nothing that is not used.
+"""
+
+from __future__ import annotations
+
+import gpurt
+
+from .._api.namespace import import_module
+from .driver import Driver
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .._core.platforms import Platform
+    from .._system.loader import Library
+    from .driver import Call
+
+    Table = dict[str, tuple[Any, ...]]
+
+_STARTING = ("init", "init_drivers", "count")
+
+
+class Returns:
+    """Marks a function whose result is a value of this type (None for void), not a status."""
+
+    def __init__(self, restype: Any) -> None:
+        self.restype = restype
+
+
+class Bindings:
+    """`bindings.operation(...)` raises on a bad status, so that no caller can forget to check."""
+
+    def __init__(self, driver: NativeDriver) -> None:
+        self._driver = driver
+        self._library = driver.library
+        self._table = driver.table
+
+    def __getattr__(self, operation: str) -> Any:
+        function = bind(self._library, self._table[operation])
+        if function is None:
+            raise self._missing(operation)
+        if not any(isinstance(item, Returns) for item in self._table[operation]):
+            error = self._driver.call_error
+
+            def check(status: int, *_: object) -> None:
+                if status:
+                    raise error(operation, status)
+
+            function.errcheck = check
+        setattr(self, operation, function)
+        return function
+
+    def has(self, operation: str) -> bool:
+        if operation in self.__dict__ or f"unchecked {operation}" in self.__dict__:
+            return True
+        return operation in self._table and bool(self._library.function(self._table[operation][0]))
+
+    def unchecked(self, operation: str) -> Any:
+        """The function with its status returned, for calls where some failures are answers."""
+        key = f"unchecked {operation}"
+        if key not in self.__dict__:
+            function = bind(self._library, self._table[operation])
+            if function is None:
+                raise self._missing(operation)
+            self.__dict__[key] = function
+        return self.__dict__[key]
+
+    def answered(self, operation: str, *arguments: Any, declining: tuple[int, ...]) -> bool:
+        """Call, and give False for a status in `declining`. Any other failure raises."""
+        status = self.unchecked(operation)(*arguments)
+        if status in declining:
+            self._driver.forget_failure(status)
+        elif status:
+            raise self._driver.call_error(operation, status)
+        return not status
+
+    def discard(self, operation: str, handle: object) -> None:
+        """Destroy a handle that only gpurt knows. A failure here must not cost the caller its result."""
+        destroy = self.unchecked(operation)
+        if status := destroy(handle):
+            destroy(handle)  # the fault may have passed
+            self._driver.forget_failure(status)
+
+    def prepare(self, operation: str, *arguments: Any, may_block: bool = False) -> Call:
+        """The fastest form: no conversion and no check, so the arguments must have the row's own types."""
+        function = self._library.function(self._table[operation][0], hold_gil=not may_block)
+        if function is None:
+            raise self._missing(operation)
+        if arguments:  # `functools` itself is slow to import
+            function = import_module("_functools").partial(function, *arguments)
+        call: Call = function
+        return call
+
+    def _missing(self, operation: str) -> gpurt.NotSupportedError:
+        from .._core.text import printable
+
+        return gpurt.NotSupportedError(
+            f"{printable(self._library.path)} is too old: it lacks {self._table[operation][0]}. "
+            "Update the GPU driver."
+        )
+
+
+def bind(library: Library, row: tuple[Any, ...]) -> Any:
+    """A row's function with its types set and no status check, or None if the library lacks it."""
+    symbol, *types = row
+    function = library.function(symbol)
+    if function is not None:
+        if types and isinstance(types[0], Returns):
+            function.restype = types.pop(0).restype
+        function.argtypes = types
+    return function
+
+
+class NativeDriver(Driver):
+    """A driver over a real library."""
+
+    table: Table
+    out_of_memory_codes: tuple[int, ...]
+    unsupported_codes: tuple[int, ...]
+
+    def __init__(self, platform: Platform, library: Library) -> None:
+        super().__init__()
+        self.platform = platform
+        self.library = library
+        self.table = dict(self.table)
+        self.api = Bindings(self)
+
+    def library_path(self) -> str:
+        return self.library.path
+
+    def error_name(self, code: int) -> str | None:
+        raise NotImplementedError
+
+    def error(self, operation: str, status: int) -> gpurt.DriverError:
+        from .._core.text import printable
+        from .advice import remedy
+
+        self.forget_failure(status)
+        call = self.table[operation][0]
+        name = self.error_name(status) or "an unknown error"
+        number = status if 0 <= status < 1 << 16 else hex(status & 0xFFFFFFFF)
+        message = f"{call} failed with {name} ({number}) in {printable(self.library.path)}."
+        starting, launching = operation in _STARTING, operation == "launch"
+        if advice := remedy(self.platform.name, status, starting=starting, launching=launching):
+            message += " " + advice
+        kind = gpurt.OutOfMemoryError if status in self.out_of_memory_codes else gpurt.DriverError
+        return kind(message, self.platform.name, call, status, name)
+
+    def call_error(self, operation: str, status: int) -> Exception:
+        error = self.error(operation, status)
+        if status in self.unsupported_codes and operation not in _STARTING:
+            return gpurt.NotSupportedError(f"{error} This driver or device does not support the call.")
+        return error

@@ -1,0 +1,102 @@
+"""The interface between the runtime and a vendor's library, over plain indices and handles.
+
+A driver module offers `LIBRARY`, which tells the loader what to look for, and `DRIVER`, its `Driver`.
+The runtime has checked every argument before a driver sees it.
+"""
+
+from __future__ import annotations
+
+import gpurt
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Protocol
+
+    from .._core.platforms import Platform
+    from .._core.properties import Properties
+    from .execution import Execution
+
+    # A call with its arguments prebuilt, so that the runtime is one frame from C. It returns 0 or a status.
+    Call = Callable[[], int]
+
+    class Profiler(Protocol):
+        """A vendor's profiler hooks. Each is harmless with no tool attached."""
+
+        def set_collecting(self, on: bool) -> bool:
+            """Open or close the capture range, and say whether there was a hook to call."""
+
+        def push_range(self, name: bytes) -> None: ...
+
+        def pop_range(self) -> None: ...
+
+
+class Driver:
+    """One vendor's devices. Making one does not start the vendor's driver."""
+
+    platform: Platform
+    # What a prepared call returns on a thread with no context, where there is such a state.
+    no_context_status: int | None = None
+    # What `start` saw when it found no device, for the error message.
+    no_device_reason = "its driver lists none"
+
+    def library_path(self) -> str | None:
+        raise NotImplementedError
+
+    def missing_part(self) -> str | None:
+        """What else must be installed before the library could find a device. It starts nothing."""
+        return None
+
+    def start(self) -> int:
+        """Start the driver and count its devices. A broken one raises. It is called once a process."""
+        raise NotImplementedError
+
+    def api_version(self) -> tuple[int, ...] | None:
+        """The interface version, which some libraries can tell even after `start` has failed."""
+        raise NotImplementedError
+
+    def properties(self, index: int) -> Properties:
+        """Read a device's facts, and create no context."""
+        raise NotImplementedError
+
+    def attribute(self, number: int, index: int) -> int:
+        raise gpurt.NotSupportedError(f"{self.platform.name} has no numbered attributes: use properties()")
+
+    def can_access_peer(self, index: int, peer: int) -> bool:
+        """The two indices differ."""
+        raise NotImplementedError
+
+    def memory_info(self, index: int) -> tuple[int | None, int | None]:
+        """Free and total bytes. The device is current."""
+        raise NotImplementedError
+
+    def profiler(self) -> Profiler:
+        """The runtime asks once, and makes a device current before `set_collecting`."""
+        raise NotImplementedError
+
+    def execution(self) -> Execution:
+        """Streams, events, memory, kernels and graphs. The runtime asks once."""
+        raise NotImplementedError
+
+    def prepare_read(self) -> tuple[Call, Sequence[int]]:
+        """A "get_device" call for one thread, and the cell whose item 0 it sets to the current index."""
+        raise NotImplementedError
+
+    def prepare_select(self, index: int) -> Call:
+        """A "set_current" call that makes the device current. Preparing it may create a context there."""
+        raise NotImplementedError
+
+    def prepare_bookmark(self) -> tuple[Call, Call]:
+        """A "get_current" call that notes exactly what is current, and a "set_current" that puts it back."""
+        raise NotImplementedError
+
+    def prepare_wait(self) -> Call:
+        """A "synchronize" call that waits for the current device with the GIL released."""
+        raise NotImplementedError
+
+    def forget_failure(self, status: int) -> None:
+        """Called after each failed call, for a library that would remember it."""
+
+    def error(self, operation: str, status: int) -> gpurt.DriverError:
+        """The error for a call that returned `status`. Prepared calls go by the names above."""
+        raise NotImplementedError

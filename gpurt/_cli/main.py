@@ -1,0 +1,140 @@
+"""The `gpurt` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from .._core.errors import Error
+from .._core.text import printable
+from .terminal import Terminal
+
+_SIMULATE = "GPURT_SIMULATE"
+_USAGE_ERROR, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141  # the last two as a shell reports those signals
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    simulated = os.environ.get(_SIMULATE)
+    try:
+        status = _run(list(sys.argv[1:] if argv is None else argv))
+        if sys.stdout:
+            sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except OSError as error:
+        _discard_output()
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        return _complain(error, 1)
+    finally:
+        os.environ.pop(_SIMULATE, None)
+        if simulated is not None:
+            os.environ[_SIMULATE] = simulated
+
+
+def _run(arguments: list[str]) -> int:
+    try:
+        # What follows `--` is a compiler's, and `flags` reads its own options.
+        own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+        shared, rest = _shared_options().parse_known_args(own)
+        rest += arguments[len(own) :]
+        if "simulate" in shared:
+            os.environ[_SIMULATE] = shared.simulate
+        if rest[:1] == ["flags"]:
+            return _flags(rest[1:])
+        parser = _parser()
+        options = parser.parse_args(rest)
+        if options.command in ("wheel", "flags") and "json" in options:
+            parser.error(f"--json does not go with {options.command}")
+        from . import commands
+
+        if options.command == "wheel":
+            return commands.wheel(options.release)
+        return (commands.doctor if options.command == "doctor" else commands.devices)(
+            as_json="json" in options
+        )
+    except SystemExit as stop:  # argparse's way to finish
+        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except ValueError as error:
+        return _complain(error, _USAGE_ERROR)
+    except Error as error:
+        return _complain(error, 1)
+
+
+def _flags(arguments: list[str]) -> int:
+    from . import commands, flags
+
+    if os.environ.get(_SIMULATE):
+        commands.say_if_simulated(commands.probe(), Terminal(sys.stderr))
+    return flags.main(arguments)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See `gpurt --help`.")
+
+
+def _machine_name(text: str) -> str:
+    if not text.strip():  # an unset shell variable must not mean the real machine
+        raise argparse.ArgumentTypeError("give a name such as h100:8, or the path of a saved report")
+    return text
+
+
+def _shared_options() -> _Parser:
+    parser = _Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    parser.add_argument(
+        "--simulate",
+        metavar="NAME",
+        type=_machine_name,
+        help="use a simulated machine: a catalogue entry such as h100:8, or a saved report",
+    )
+    return parser
+
+
+def _parser() -> _Parser:
+    reporting = _shared_options()
+    reporting.add_argument("--json", action="store_true", help="print the report, which is safe to share")
+    parser = _Parser(
+        prog="gpurt",
+        description="With no command, list this machine's GPUs and drivers.",
+        parents=[reporting],
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"gpurt {__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+
+    def add(name: str, summary: str, parent: _Parser) -> _Parser:
+        return commands.add_parser(
+            name, help=summary, description=summary, parents=[parent], allow_abbrev=False
+        )
+
+    add("doctor", "say what is wrong and how to mend it; status 1 if a GPU cannot be used", reporting)
+    wheel = add("wheel", "print the index URL of the PyTorch build that fits", _shared_options())
+    wheel.add_argument(
+        "release", metavar="VERSION", nargs="?", help="a PyTorch release (default: the newest that fits)"
+    )
+    add("flags", "translate nvcc's flags: gpurt flags --to hip -- FLAGS...", _shared_options())
+    return parser
+
+
+def _complain(error: Exception, status: int) -> int:
+    try:
+        Terminal(sys.stderr).line(f"gpurt: {printable(str(error))}")
+    except OSError:
+        pass  # there is nowhere left to say it
+    return status
+
+
+def _discard_output() -> None:
+    """Python flushes standard output once more at exit, and would report the same failure there."""
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+    except (OSError, ValueError, AttributeError):
+        pass

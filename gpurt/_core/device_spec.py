@@ -1,0 +1,102 @@
+"""`DeviceSpec`, and the reading of device arguments in all their forms."""
+
+from __future__ import annotations
+
+from .arguments import as_integer, parse_index
+from .errors import InvalidDeviceError
+from .platforms import PLATFORMS, accepted_names, lookup
+from .record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Protocol, SupportsIndex, TypeAlias
+
+    class _TorchLike(Protocol):
+        @property
+        def type(self) -> str: ...
+
+        @property
+        def index(self) -> int | None: ...
+
+    DeviceLike: TypeAlias = "SupportsIndex | str | DeviceSpec | _TorchLike | None"
+
+
+class DeviceSpec(Record):
+    """A device by name: a platform (or `"cpu"`) and an index. With no index it is the current device."""
+
+    __module__ = "gpurt"
+
+    platform: str
+    index: int | None = None
+
+    def __init__(self, platform: str, index: int | None = None) -> None:
+        if index is not None:
+            index = _read_index(index, index)
+        if isinstance(platform, str) and platform.strip().lower() == "cpu":
+            if index:
+                raise InvalidDeviceError(f"there is no device cpu:{index}: the CPU is just 'cpu'")
+            self.__dict__.update(platform="cpu", index=None)
+        else:
+            self.__dict__.update(platform=lookup(platform).name, index=index)
+
+    @property
+    def torch_device(self) -> str:
+        """PyTorch's name for this device: AMD's are called `cuda` there."""
+        return self._indexed("cpu" if self.platform == "cpu" else PLATFORMS[self.platform].torch_device)
+
+    @property
+    def collective_backend(self) -> str:
+        """The `torch.distributed` backend that goes with this device."""
+        return "gloo" if self.platform == "cpu" else PLATFORMS[self.platform].collective_backend
+
+    def _indexed(self, name: str) -> str:
+        return name if self.index is None else f"{name}:{self.index}"
+
+    def __str__(self) -> str:
+        return self._indexed(self.platform)
+
+
+def parse(device: object) -> tuple[str | None, int | None]:
+    """Split a device argument into the name as typed (in lower case) and the index. Either may be absent.
+
+    "cuda" is AMD's too in some places. A `DeviceSpec` is never in doubt, so it gives its vendor's name.
+    """
+    if device is None:
+        return None, None
+    if isinstance(device, DeviceSpec):
+        return "cpu" if device.platform == "cpu" else PLATFORMS[device.platform].vendor, device.index
+    if isinstance(device, str):
+        return _parse_text(device)
+    name = getattr(device, "type", None)
+    if isinstance(name, str) and hasattr(device, "index"):
+        return name.lower(), None if device.index is None else _read_index(device.index, device)
+    return None, _read_index(device, device)
+
+
+def _parse_text(text: str) -> tuple[str | None, int | None]:
+    name, colon, digits = (part.strip() for part in text.lower().partition(":"))
+    if not colon and name[:1].isalpha():
+        return name, None
+    if not colon:
+        name, digits = "", name
+    index = parse_index(digits)
+    if index is None or (colon and not name):
+        raise malformed(text)
+    return name or None, index
+
+
+def _read_index(index: object, device: object) -> int:
+    number = as_integer(index)
+    if number is None:
+        raise malformed(device)
+    if not 0 <= number < 1 << 31:
+        shown = number if number.bit_length() < 128 else "that large"
+        raise InvalidDeviceError(f"there is no device index {shown}: devices count up from 0")
+    return number
+
+
+def malformed(device: object) -> InvalidDeviceError:
+    return InvalidDeviceError(
+        f"{device!r} is not a device: give an index from 0, text such as 'cuda:1', a DeviceSpec "
+        f"or a torch.device. The platforms are {accepted_names()}"
+    )

@@ -1,0 +1,23 @@
+"""Text that comes from drivers, files and variables, made safe to show, and warnings."""
+
+import sys
+import warnings
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that the text cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
+def warn(message: str) -> None:
+    """The warning points at the caller's line, however deep in gpurt it arises."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "gpurt":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)

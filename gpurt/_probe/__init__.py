@@ -1,0 +1,1 @@
+"""Asking drivers what they see, in child processes, and explaining the answers."""

@@ -1,0 +1,35 @@
+"""Starting a driver in this process and writing down what it says."""
+
+from __future__ import annotations
+
+from .._core.errors import Error
+from .._core.text import printable
+from .._report.machine import PlatformReport
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._runtime.devices.runtime import Runtime
+
+
+def one_line(text: object) -> str:
+    return printable(" ".join(line.strip() for line in str(text).splitlines()))
+
+
+def ask_here(runtime: Runtime) -> PlatformReport:
+    """The driver is started, unless that has been tried already."""
+    if runtime.open() is None:
+        return PlatformReport("no-library", detail=one_line(runtime.absence()))
+    try:
+        devices = tuple(runtime.properties(index) for index in range(runtime.start()))
+        report = PlatformReport("ok", devices=devices)
+    except Error as error:
+        report = PlatformReport("error", detail=one_line(error))
+    driver = runtime.driver  # starting may have moved on to another copy of the library
+    if report.status == "ok" and not report.devices:
+        report = PlatformReport("no-device", detail=one_line(driver.no_device_reason))
+    try:
+        version = runtime.require_driver().api_version()
+    except Error:
+        version = None
+    path = driver.library_path()
+    return report._replace(library=path and printable(path), api_version=version)

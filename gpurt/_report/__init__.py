@@ -1,0 +1,1 @@
+"""The description of a machine, its JSON, and the choice of a build for it."""

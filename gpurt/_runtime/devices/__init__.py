@@ -1,0 +1,1 @@
+"""Starting a driver, and switching between its devices."""

@@ -1,0 +1,111 @@
+"""The process's runtimes, one for each platform, and the top level's selection among them."""
+
+from __future__ import annotations
+
+import os
+
+import gpurt
+
+from ..._core.platforms import PLATFORMS, accepted_names, find
+from .runtime import Runtime
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..._api.devices import DeviceApi
+    from ..._core.platforms import Platform
+
+# What an API points at until it has a started runtime: all of its short cuts are empty.
+UNBOUND = Runtime(PLATFORMS["cuda"])
+APIS: dict[str | None, DeviceApi] = {}
+
+
+class Scope:
+    """A set of runtimes, and the top level's selection among them. Entering it sets the others aside."""
+
+    def __init__(self) -> None:
+        self.runtimes: dict[str, Runtime] = {}
+        self.selected: Runtime | None = None
+
+    def __enter__(self) -> None:
+        _scopes.append(self)
+        _unbind_apis()
+
+    def __exit__(self, *_: object) -> None:
+        _scopes.remove(self)
+        _unbind_apis()
+
+
+_scopes = [Scope()]
+
+
+def scope() -> Scope:
+    return _scopes[-1]
+
+
+def fresh_runtimes() -> Scope:
+    """A context manager in which no driver has been loaded or selected yet."""
+    return Scope()
+
+
+def runtime_for(platform: Platform) -> Runtime:
+    runtimes = _scopes[-1].runtimes
+    return runtimes.get(platform.name) or runtimes.setdefault(platform.name, Runtime(platform))
+
+
+def forced() -> str | None:
+    """The platform that GPURT_PLATFORM names, or "cpu"; None if it is not set."""
+    value = os.environ.get("GPURT_PLATFORM", "").strip()
+    if not value or value.lower() == "cpu":
+        return value.lower() or None
+    if named := find(value):
+        return named.name
+    raise gpurt.InvalidDeviceError(
+        f"GPURT_PLATFORM={value!r} is unknown: unset it, or use cpu, {accepted_names()}"
+    )
+
+
+def candidates() -> list[Platform]:
+    name = forced()
+    if selected := scope().selected:
+        return [selected.platform]
+    return [row for row in PLATFORMS.values() if name in (None, row.name)]
+
+
+def start_selected() -> Runtime | None:
+    """Start drivers in turn. The first with a library and a device, or that is broken, is selected."""
+    for row in candidates():
+        runtime = runtime_for(row)
+        try:
+            if runtime.start():
+                return runtime
+        finally:
+            fix_if_started(runtime)
+    return None
+
+
+def fix_if_started(runtime: Runtime) -> None:
+    if runtime.count or runtime.broken:
+        scope().selected = runtime
+
+
+def _unbind_apis() -> None:
+    for api in list(APIS.values()):
+        api.runtime = UNBOUND
+
+
+def _every_runtime() -> list[Runtime]:
+    return [runtime for each in _scopes for runtime in list(each.runtimes.values())]
+
+
+def _before_fork() -> None:
+    for runtime in _every_runtime():
+        runtime.before_fork()
+
+
+def _after_fork() -> None:
+    for runtime in _every_runtime():
+        runtime.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -1,0 +1,252 @@
+"""Guards, streams, memory, kernels, caching and argument checks, written once for every vendor.
+
+A `Runtime` is one platform's state in this process: its driver, whether that has started, and its caches.
+"""
+
+from __future__ import annotations
+
+import os
+from _thread import RLock, _local
+
+import gpurt
+
+from ..._api.namespace import import_module
+from ..._system.loader import Search
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
+    from ..._backend.driver import Call, Driver, Profiler
+    from ..._core.platforms import Platform
+    from ..._core.properties import Properties
+    from ..execution.tracker import Workspace
+    from .guard import Guard, ThreadState
+
+TAKE_SLOW_PATH = -1
+
+
+def take_slow_path() -> int:
+    """Stands in for a prepared call while the short way is not safe."""
+    return TAKE_SLOW_PATH
+
+
+class Runtime:
+    driver: Driver  # once `open` has found one
+
+    def __init__(self, platform: Platform) -> None:
+        self.platform = platform
+        self.count = 0
+        self.settled = False  # the driver has started, or failed to, in this process
+        self.started_under: dict[str, str] | None = None
+        self.forked = False
+        self.profiler: Profiler | None = None
+        self.workspace: Workspace | None = None
+        self.orphans: list[object] = []  # the current streams of threads that have ended
+        self.lock = RLock()
+
+        # The hot calls go straight to these. Each is empty until it is safe, and a fork empties them again.
+        self.threads = _local()
+        self.selectors: dict[int, Call] = {}
+        self.guards: dict[int, Guard] = {}
+        self.quick_wait: Call = take_slow_path
+
+        self.wait: Call = take_slow_path
+        self._properties: dict[int, Properties] = {}
+        self._failure: gpurt.Error | None = None
+        self._opened: Driver | None = None
+        self._opened_under: list[str | None] | None = None
+        self._alternatives: Iterator[Driver] = iter(())
+        self._search: Search | None = None
+        self._device_at_fork: int | None = None
+
+    @property
+    def broken(self) -> bool:
+        return self._failure is not None
+
+    @property
+    def environ(self) -> Mapping[str, str]:
+        """The variables that decide what the driver sees. It reads them once, when it starts."""
+        return self.started_under or os.environ
+
+    def open(self) -> Driver | None:
+        """Load the library without starting it. Until a start, a change of variables begins a new search."""
+        with self.lock:
+            settings = [
+                *map(os.environ.get, ("GPURT_SIMULATE", self.platform.library_variable, "LD_LIBRARY_PATH"))
+            ]
+            if not self.settled and settings != self._opened_under:
+                self._alternatives = self._drivers(simulated=bool(settings[0]))
+                self._opened = next(self._alternatives, None)
+                self._opened_under = settings
+                if self._opened:
+                    self.driver = self._opened
+            return self._opened
+
+    def _drivers(self, *, simulated: bool) -> Iterator[Driver]:
+        if simulated:
+            from ..._simulation.backend import open_driver
+
+            self._search = None
+            return filter(None, [open_driver(self.platform)])
+        vendor = import_module(self.platform.driver_module)
+        self._search = Search(vendor.LIBRARY, self.platform.library_variable)
+        return (vendor.DRIVER(self.platform, library) for library in self._search.libraries())
+
+    def start(self) -> int:
+        """The number of devices. The driver is tried once a process: a second try can crash it."""
+        if not self.settled:
+            with self.lock:
+                if not self.settled and self.open():
+                    self._start_driver()
+        if self._failure:
+            raise self._failure._explained("")  # a fresh one, so that tracebacks do not pile up
+        return self.count
+
+    def _start_driver(self) -> None:
+        self.started_under = dict(os.environ)
+        try:
+            count = self.driver.start()
+            while not count and (other := next(self._alternatives, None)):
+                self.driver = self._opened = other
+                count = other.start()
+            if count:
+                self.wait = self.quick_wait = self.driver.prepare_wait()
+            self.count = count
+        except gpurt.Error as failure:
+            self._failure = failure.with_traceback(None)
+        self.settled = True
+
+    def absence(self) -> str:
+        """Why there is no device: each library that was tried, or what the driver said."""
+        from ..._backend.masks import verdict
+        from ..._core.text import printable
+        from ..._probe.availability import os_reasons
+        from ..._system.fallbacks import explain
+
+        if not self.open():
+            return explain(self._search) if self._search else "the simulated machine has no such GPU."
+        reason = self.driver.no_device_reason
+        masks = verdict(self.platform, self.environ, None).explanation
+        advice = (
+            f"{masks}. Correct or unset what hides the devices."
+            if masks
+            else " ".join(os_reasons(self.platform))
+            or "If there is a GPU, `python -m gpurt doctor` tells why it is not seen."
+        )
+        return printable(f"{self.driver.library_path()} found no device: {reason}. {advice}")
+
+    def not_available(self) -> gpurt.NotAvailableError:
+        return gpurt.NotAvailableError(
+            f"no {self.platform.title} GPU ({self.platform.name}): {self.absence()}"
+        )
+
+    def require_devices(self) -> None:
+        if not self.start():
+            raise self.not_available()
+
+    def require_driver(self) -> Driver:
+        if self.forked:
+            raise self._fork_error()
+        return self.driver
+
+    def _fork_error(self) -> gpurt.ForkError:
+        return gpurt.ForkError(
+            f"this process was forked after the {self.platform.name} driver had started, so it cannot "
+            "use it. Start workers with multiprocessing's 'spawn' method, or fork before the first GPU call."
+        )
+
+    def check_index(self, index: int | None) -> int:
+        """The index of an existing device, where None is the current one."""
+        self.require_devices()
+        if index is None:
+            return self.current_index()
+        if index >= self.count:
+            name, existing = self.platform.name, self.platform.describe_devices(self.count)
+            raise gpurt.InvalidDeviceError(f"there is no device {name}:{index}: this process sees {existing}")
+        return index
+
+    def thread(self) -> ThreadState:
+        state: ThreadState | None = getattr(self.threads, "state", None)
+        if state is None:
+            from .guard import ThreadState
+
+            self.require_driver()
+            state = self.threads.state = ThreadState(self)
+            self.orphans.clear()
+        return state
+
+    def current_index(self) -> int:
+        if self.forked and self._device_at_fork is not None:
+            return self._device_at_fork
+        thread = self.thread()
+        status = thread.read()
+        return self.index_after_failed_read(status) if status else thread.cell[0]
+
+    def index_after_failed_read(self, status: int) -> int:
+        if status != self.driver.no_context_status:
+            raise self.driver.error("get_device", status)
+        return 0
+
+    def properties(self, index: int) -> Properties:
+        if index not in self._properties:
+            self._properties.setdefault(index, self.require_driver().properties(index))
+        return self._properties[index]
+
+    def selector(self, index: int) -> Call:
+        driver = self.require_driver()
+        if index not in self.selectors:
+            self.selectors[index] = driver.prepare_select(index)
+        return self.selectors[index]
+
+    def guard(self, index: int) -> Guard:
+        if guard := self.guards.get(index):
+            return guard
+        from .guard import Guard
+
+        self.require_driver()
+        return self.guards.setdefault(index, Guard._of_device(self, index))
+
+    def synchronize(self, index: int) -> None:
+        guard = self.guard(index)
+        if self.workspace:
+            self.workspace.forbid_device_wait()
+        # Another library's own context may be current on that device, beside the primary one.
+        if self.driver.no_context_status:
+            thread = self.thread()
+            if status := thread.read():
+                self.index_after_failed_read(status)
+            elif thread.cell[0] == index:
+                self.check_wait(self.wait())
+        with guard:
+            self.check_wait(self.wait())
+        if self.workspace:
+            self.workspace.tidy()
+
+    def check_wait(self, status: int) -> None:
+        if status and status != self.driver.no_context_status:
+            raise self.driver.error("synchronize", status)
+
+    def before_fork(self) -> None:
+        """Read what a child must still be able to answer. What cannot be read is a `ForkError` there."""
+        if self.count and not self.forked:
+            try:
+                self.threads.device_at_fork = None
+                self.threads.device_at_fork = self.current_index()
+                for index in range(self.count):
+                    self.properties(index)
+            except gpurt.Error:
+                pass
+
+    def after_fork(self) -> None:
+        self.lock = RLock()  # its holder may not exist here
+        if self.started_under is not None and not self.settled:
+            self._failure, self.settled = self._fork_error(), True
+        elif not self.settled:
+            self._opened_under = None  # another thread may have been in mid-search
+        if self.count and not self.forked:
+            self.forked = True
+            self._device_at_fork = getattr(self.threads, "device_at_fork", None)
+            self.wait = self.quick_wait = take_slow_path
+            for cache in (self.threads.__dict__, self.selectors, self.guards):
+                cache.clear()

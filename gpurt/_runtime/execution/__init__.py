@@ -1,0 +1,1 @@
+"""Streams, events, memory, kernels and graphs."""

@@ -1,0 +1,1 @@
+"""The operating system's view of all vendors' GPUs. It needs no vendor library, tool or root."""

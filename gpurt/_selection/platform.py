@@ -1,0 +1,62 @@
+"""The top level's selection, told without starting a driver, and the reasons when there is none."""
+
+from __future__ import annotations
+
+from .._api.namespace import import_module
+from .._core.errors import NotAvailableError
+from .._core.platforms import PLATFORMS, lookup
+from .._runtime.devices.registry import candidates, fix_if_started, forced, runtime_for
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._api.platform_module import PlatformModule
+    from .._core.platforms import Platform
+
+
+def predict_with_status(*, verify: bool = False, timeout: float = 30) -> tuple[Platform | None, str]:
+    """The selection and its status, with no driver started in this process."""
+    from .._probe.availability import status
+
+    for row in candidates():
+        answer = status(row, verify=verify, timeout=timeout)
+        if answer not in ("no-library", "no-device"):
+            fix_if_started(runtime_for(row))
+            return row, answer
+    return None, "no-device"
+
+
+def predict() -> Platform | None:
+    return predict_with_status()[0]
+
+
+def require_forced() -> None:
+    """Called when nothing is selected, which is an error in itself if the user named a platform."""
+    if forced() in PLATFORMS:
+        raise nothing_selected()
+
+
+def nothing_selected() -> NotAvailableError:
+    name = forced()
+    if name == "cpu":
+        return NotAvailableError("GPURT_PLATFORM=cpu selects no GPU: unset it to use one")
+    if name:
+        return NotAvailableError(f"GPURT_PLATFORM asks for {name}, but there is {_absence(PLATFORMS[name])}")
+    return NotAvailableError("\n  ".join(["there is no usable GPU", *map(_absence, PLATFORMS.values())]))
+
+
+def _absence(row: Platform) -> str:
+    return str(runtime_for(row).not_available())
+
+
+def platform(name: str | None = None) -> PlatformModule:
+    """The module of a platform, by any of its spellings; by default, of the selected one."""
+    row = predict() if name is None else lookup(name)
+    if row is None:
+        raise nothing_selected()
+    module: PlatformModule = import_module(f"gpurt.{row.name}")
+    return module
+
+
+def available_platforms() -> list[PlatformModule]:
+    """The modules of the platforms that are `available()`, in the order of selection."""
+    return [module for module in map(platform, PLATFORMS) if module.available()]

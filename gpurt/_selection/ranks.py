@@ -1,0 +1,107 @@
+"""A launcher's local rank, and the device that goes with it."""
+
+from __future__ import annotations
+
+import os
+
+from .._core.arguments import as_integer, parse_index
+from .._core.device_spec import DeviceSpec
+from .._core.errors import InvalidDeviceError
+from .resolve import choose, read, visible_devices, what_exists
+
+# A task inherits the variables of every launcher around its own. Where its ancestors do not tell which that
+# is, this order does: it has the innermost first in the usual nestings.
+RANK_VARIABLES = (
+    "LOCAL_RANK",  # torchrun
+    "OMPI_COMM_WORLD_LOCAL_RANK",  # Open MPI
+    "MVP_COMM_WORLD_LOCAL_RANK",  # MVAPICH 3's mpirun_rsh
+    "MV2_COMM_WORLD_LOCAL_RANK",  # MVAPICH2's mpirun_rsh
+    "MPI_LOCALRANKID",  # Hydra, the mpiexec of MPICH, Intel MPI and MVAPICH
+    "FLUX_TASK_LOCAL_ID",  # Flux, whose brokers are often started by one of the next two
+    "PALS_LOCAL_RANKID",  # Cray PALS
+    "SLURM_LOCALID",  # Slurm, which also sets it, to 0, in a batch script
+)
+
+
+def local_rank() -> int | None:
+    """This process's rank among its job's processes on this machine, or `None` outside a launcher."""
+    return _launchers_rank()[0]
+
+
+def device_for_local_rank(
+    spec: object = "auto", rank: int | None = None, *, oversubscribe: bool = False
+) -> DeviceSpec:
+    """The device of platform `spec` that this process should use. It sets nothing.
+
+    `rank` defaults to `local_rank()`. With no rank, or with one visible device, the index is 0.
+    Otherwise a rank past the last device raises, or wraps around with `oversubscribe`.
+    """
+    name, index = read(spec)
+    if index is not None:
+        raise InvalidDeviceError(
+            f"{spec!r} has an index, which the rank is to choose: name only the platform, "
+            "or call resolve() to use that very device"
+        )
+    if rank is None:
+        rank, source = _launchers_rank()
+    else:
+        rank, source = _checked(rank), "the rank argument"
+    platform = choose(name, spec)
+    if platform is None:
+        return DeviceSpec("cpu")
+    if not rank:
+        return DeviceSpec(platform.name, 0)
+    count = len(visible_devices(platform))
+    # With one device in sight, the launcher has done the choosing.
+    if 1 < count <= rank and not oversubscribe:
+        raise InvalidDeviceError(
+            f"local rank {rank} (from {source}) has no device of its own: {what_exists(platform)}. "
+            f"Start at most {count} processes on this machine, or pass oversubscribe=True to share"
+        )
+    return DeviceSpec(platform.name, rank % count)
+
+
+def _launchers_rank() -> tuple[int | None, str | None]:
+    ranks = {variable: os.environ[variable] for variable in RANK_VARIABLES if variable in os.environ}
+    if not ranks:
+        return None, None
+    variable = _innermost(list(ranks)) if len(set(ranks.values())) > 1 else next(iter(ranks))
+    value = ranks[variable]
+    rank = parse_index(value.strip())
+    if rank is None:
+        raise InvalidDeviceError(
+            f"{variable}={value!r} is not a local rank: set it to a whole number from 0, or unset it"
+        )
+    return rank, variable
+
+
+def _innermost(variables: list[str]) -> str:
+    """The variable that was set last. Its launcher is the nearest ancestor that started without it."""
+    # torchrun's rank may equal one that it inherited, so its job's name is evidence too.
+    evidence = {"TORCHELASTIC_RUN_ID": "LOCAL_RANK"} | {variable: variable for variable in variables}
+    settings = {
+        os.fsencode(f"{name}={os.environ[name]}"): variable
+        for name, variable in evidence.items()
+        if name in os.environ and variable in variables
+    }
+    process = os.getppid()
+    try:
+        while process:
+            with open(f"/proc/{process}/environ", "rb") as file:
+                newer = settings.keys() - file.read().split(b"\0")
+            if newer:
+                return min((settings[setting] for setting in newer), key=variables.index)
+            with open(f"/proc/{process}/stat", "rb") as file:
+                process = int(file.read().rpartition(b")")[2].split()[1])
+    except (OSError, IndexError):
+        pass  # not Linux, another user's process such as Slurm's daemon, or one that has just ended
+    return variables[0]
+
+
+def _checked(rank: int) -> int:
+    number = as_integer(rank)
+    if number is None or not 0 <= number < 1 << 31:
+        raise InvalidDeviceError(
+            f"rank={rank!r} is not a local rank: give a whole number from 0, or None for the launcher's"
+        )
+    return number

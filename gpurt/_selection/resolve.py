@@ -1,0 +1,178 @@
+"""From a device as people type it to one that exists."""
+
+from __future__ import annotations
+
+import os
+
+from .._backend import masks as _masks
+from .._core.device_spec import DeviceSpec, parse
+from .._core.errors import (
+    DriverError,
+    Error,
+    InvalidDeviceError,
+    NotAvailableError,
+    NotSupportedError,
+    recorded_failure,
+)
+from .._core.platforms import PLATFORMS, accepted_names, find, lookup
+from .._probe import availability
+from .._runtime.devices import registry
+from .._runtime.devices.registry import runtime_for
+from . import platform as selection
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._core.platforms import Platform
+    from .._core.properties import Properties
+    from .._report.machine import PlatformReport
+
+
+def resolve(spec: object = "auto", *, portable: bool = False) -> DeviceSpec:
+    """The device that `spec` names, once the driver has confirmed it. A name alone keeps the index `None`.
+
+    "gpu", "gpu:1" and a bare index mean the selected platform; with `portable`, "cuda" and "cuda:1" do too.
+    "auto" is the same as "gpu", but gives the CPU where there is none. A broken driver raises.
+    """
+    name, index = read(spec)
+    platform = choose("gpu" if portable and name == "cuda" else name, spec)
+    if platform is None:
+        return DeviceSpec("cpu", index)
+    if index:
+        check_index(platform, index)
+    return DeviceSpec(platform.name, index)
+
+
+def collective_backend(name: str | None = None, device: object = None) -> str:
+    """The `torch.distributed` backend for `device`, which defaults to `resolve()`.
+
+    "nccl" and `None` become the device's own: nccl, mccl, xccl, or gloo for the CPU.
+    Other names pass through.
+    """
+    if name is not None and not isinstance(name, str):
+        raise TypeError(
+            f"name must be a backend such as 'nccl', or None, not {name!r}; a device comes second"
+        )
+    if name is not None and name.strip().lower() != "nccl":
+        read(device)
+        return name
+    if not isinstance(device, DeviceSpec):
+        device = resolve("auto" if device is None else device)
+    return device.collective_backend
+
+
+def read(spec: object) -> tuple[str, int | None]:
+    """A known name ("auto", "gpu", "cpu" or a platform's spelling) and the index, if there is one."""
+    try:
+        name, index = parse(spec)
+    except InvalidDeviceError as error:
+        raise InvalidDeviceError(f"{error}; also auto, gpu and cpu. {_what_is_selected()}") from None
+    name = "gpu" if name is None else name
+    if name in ("gpu", "cpu") or find(name) or (name == "auto" and index is None):
+        return name, index
+    raise InvalidDeviceError(
+        f"{spec!r} is not a device: give auto, cpu, an index, or one of gpu, {accepted_names()}, "
+        f"alone or with an index as in 'gpu:1'. {_what_is_selected()}"
+    )
+
+
+def choose(name: str, asked: object) -> Platform | None:
+    """The working platform that a name from `read` stands for. None is the CPU."""
+    forced = registry.forced()
+    if name == "cpu":
+        return None
+    selected = _selected() if name in ("auto", "gpu", "cuda") else None
+    if name in ("auto", "gpu") or (selected and selected.torch_device == name):
+        if selected is None and name == "auto" and forced in (None, "cpu"):
+            if forced is None:
+                _warn_of_gpus_without_a_library()
+            return None
+        if selected is None:
+            raise NotAvailableError(f"cannot use {asked!r}: {selection.nothing_selected()}")
+        platform = selected
+    else:
+        platform = lookup(name)
+    status = availability.status(platform, verify=True)
+    if status in ("no-library", "no-device"):
+        hint = " With portable=True, resolve() reads 'cuda' as that platform." if selected else ""
+        absence = runtime_for(platform).not_available()
+        raise NotAvailableError(f"cannot use {asked!r}: {absence} {_what_is_selected()}.{hint}")
+    if status != "ok":
+        visible_devices(platform)  # raises, with the driver's own words
+    return platform
+
+
+def visible_devices(platform: Platform) -> tuple[Properties, ...]:
+    """The devices of a platform that has some, as its driver lists them."""
+    runtime = runtime_for(platform)
+    if runtime.settled:
+        runtime.require_devices()  # a failure in this process is a `DriverError`, with its code
+        return tuple(map(runtime.properties, range(runtime.count)))
+    report = availability.report(platform)
+    if report.status == "skipped":
+        raise NotSupportedError(
+            f"cannot count the {platform.name} devices without starting the driver here ({report.detail}). "
+            f"Call gpurt.{platform.name}.device_count() first, which starts it"
+        )
+    if not report.devices:
+        raise _failure(platform, report)
+    return report.devices
+
+
+def _failure(platform: Platform, report: PlatformReport) -> DriverError:
+    """The error that starting the driver here would give. A report keeps only its text."""
+    detail = (report.detail or "no reason was recorded").rstrip(".")
+    message = (
+        f"the {platform.title} driver is installed but did not start ({report.status}): {detail}. "
+        "Run `python -m gpurt doctor` for the remedy, or set GPURT_PLATFORM=cpu to do without it."
+    )
+    # Where no call returned, the code is the drivers' own for an unknown error.
+    return DriverError(message, platform.name, *recorded_failure(detail) or ("start", 999, report.status))
+
+
+def check_index(platform: Platform, index: int) -> None:
+    if index >= len(visible_devices(platform)):
+        raise InvalidDeviceError(f"there is no device {platform.name}:{index}: {what_exists(platform)}")
+
+
+def what_exists(platform: Platform) -> str:
+    """The visible devices, and the masks that they are seen through."""
+    devices = platform.describe_devices(len(visible_devices(platform)))
+    masks = _masks.verdict(platform, runtime_for(platform).environ, None).explanation
+    return f"this process sees {devices}" + (f", under {masks}" if masks else "")
+
+
+def _selected() -> Platform | None:
+    return selection.predict_with_status(verify=True)[0]
+
+
+def _what_is_selected() -> str:
+    """For an error that is already on its way, so the machine's state must not raise another."""
+    try:
+        platform = _selected()
+        return f"As it is, {what_exists(platform)}" if platform else "No GPU is selected here"
+    except Error:
+        return "No GPU is known to work here"
+
+
+def _warn_of_gpus_without_a_library() -> None:
+    from .._core.text import warn
+    from .._probe.probe import probe
+
+    # A GPU of unknown make is most likely built in if it is Intel's, and a card otherwise.
+    discrete = {
+        gpu.vendor: gpu
+        for gpu in probe(drivers=False).gpus
+        if not (gpu.vendor == "intel" if gpu.integrated is None else gpu.integrated)
+    }
+    for platform in PLATFORMS.values():
+        gpu = discrete.get(platform.vendor)
+        if gpu is None or _masks.verdict(platform, os.environ, None).hides_all:
+            continue
+        # Level Zero's library is only a loader, with Intel's own behind it.
+        driver = runtime_for(platform).open()
+        if driver is None or driver.missing_part():
+            warn(
+                f"using the CPU, although there is a GPU ({gpu.name or platform.title}): "
+                f"{platform.title}'s library is missing. `python -m gpurt doctor` says what to install; "
+                "ask for 'cpu', or set GPURT_PLATFORM=cpu, if the CPU is meant."
+            )

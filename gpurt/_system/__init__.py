@@ -1,0 +1,1 @@
+"""The operating system, with no vendor in it."""

@@ -1,0 +1,1 @@
+"""What CUDA, HIP and MUSA share."""

@@ -1,0 +1,130 @@
+"""Level Zero's description of a device, in the terms of `Properties`."""
+
+from __future__ import annotations
+
+from ..._core.dtypes import in_order, native_dtypes
+from ..._core.properties import Properties, decode, format_pci_address, format_uuid
+from . import abi
+from .structs import listed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..._backend.bindings import Bindings
+    from .driver import Device
+
+# (IP major, its minors, the architecture)
+_ARCHITECTURES = (
+    (12, (0,), "tgl"),
+    (12, (1,), "rkl"),
+    (12, (2, 3, 4), "adl"),
+    (12, (10,), "dg1"),
+    (12, (55, 56, 57), "dg2"),
+    (12, (60, 61), "pvc"),
+    (12, (70, 71), "mtl"),
+    (12, (74,), "arl-h"),
+    (20, (1, 2), "bmg"),
+    (20, (4,), "lnl"),
+    (30, (0, 1), "ptl"),
+    (30, (3,), "wcl"),
+    (30, (4, 5), "nvl"),
+    (35, (10,), "nvl"),
+    (35, (11,), "cri"),
+)
+# How a driver declines a call that it is too old for; which one depends on the loader.
+DECLINED = (abi.ZE_RESULT_ERROR_UNSUPPORTED_FEATURE, abi.ZE_RESULT_ERROR_UNINITIALIZED)
+
+
+def read_properties(api: Bindings, device: Device, index: int) -> Properties:
+    basics = device.basics
+    compute = abi.ze_device_compute_properties_t()
+    api.compute_properties(device.handle, compute)
+    ip_version = extension(api, device, abi.ZE_DEVICE_IP_VERSION_EXT_NAME, abi.ze_device_ip_version_ext_t)
+    arch, capability = _architecture(ip_version.ipVersion)
+    widest_group = max(compute.subGroupSizes[: compute.numSubGroupSizes], default=0)
+    caches = listed(api.caches, abi.ze_device_cache_properties_t, device.handle)
+    total_memory, memory_clock_mhz = read_memory(api, device)
+    return Properties(
+        platform="xpu",
+        index=index,
+        name=decode(basics.name) or "Intel GPU",
+        arch=arch,
+        compute_capability=capability,
+        uuid=format_uuid(bytes(basics.uuid)),
+        pci_bus_id=_pci_address(api, device),
+        integrated=device.integrated,
+        total_memory=total_memory or None,
+        multiprocessor_count=_xe_cores(api, device) or None,
+        warp_size=widest_group or None,
+        max_threads_per_block=compute.maxTotalGroupSize or None,
+        max_threads_per_multiprocessor=basics.numEUsPerSubslice * basics.numThreadsPerEU * widest_group
+        or None,
+        max_block_dim=(compute.maxGroupSizeX, compute.maxGroupSizeY, compute.maxGroupSizeZ),
+        max_grid_dim=(compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ),
+        shared_memory_per_block=compute.maxSharedLocalMemory or None,
+        shared_memory_per_block_optin=compute.maxSharedLocalMemory or None,
+        l2_cache_size=max((cache.cacheSize for cache in caches), default=0) or None,
+        clock_rate_khz=basics.coreClockRate * 1000 or None,
+        memory_clock_rate_khz=memory_clock_mhz * 1000 or None,
+        # No memory_bus_width: Intel's driver puts the address width in `maxBusWidth`.
+        dtypes=_dtypes(api, device, arch),
+    )
+
+
+def extension(api: Bindings, device: Device, name: bytes, struct: Any) -> Any:
+    """A struct that extends the device's properties. It stays zero if the driver lacks that extension."""
+    result = struct()
+    if name in device.extensions:
+        api.properties(device.handle, abi.ze_device_properties_t(result))
+    return result
+
+
+def read_memory(api: Bindings, device: Device) -> tuple[int, int]:
+    """The total as PyTorch gives it (physical where known, else usable), and the clock in MHz."""
+    extras: list[Any] = []
+
+    def blank() -> Any:
+        if abi.ZE_DEVICE_MEMORY_PROPERTIES_EXT_NAME not in device.extensions:
+            return abi.ze_device_memory_properties_t()
+        extras.append(abi.ze_device_memory_ext_properties_t())
+        return abi.ze_device_memory_properties_t(extras[-1])
+
+    memories = listed(api.memories, abi.ze_device_memory_properties_t, device.handle, make=blank)
+    total = sum(extra.physicalSize for extra in extras) or sum(memory.totalSize for memory in memories)
+    return total, min((memory.maxClockRate for memory in memories), default=0)
+
+
+def _architecture(ip_version: int) -> tuple[str | None, tuple[int, int] | None]:
+    if not ip_version:
+        return None, None
+    major, minor = ip_version >> 22, ip_version >> 14 & 0xFF
+    names = (name for known, minors, name in _ARCHITECTURES if major == known and minor in minors)
+    return next(names, f"{major}.{minor}.{ip_version & 0x3F}"), (major, minor)
+
+
+def _xe_cores(api: Bindings, device: Device) -> int:
+    basics = device.basics
+    count = abi.ze_eu_count_ext_t()  # Intel's driver filled this for years before it listed the extension
+    unknown_struct = (abi.ZE_RESULT_ERROR_INVALID_ARGUMENT,)
+    api.answered("properties", device.handle, abi.ze_device_properties_t(count), declining=unknown_struct)
+    units = count.numTotalEUs
+    if units and basics.numEUsPerSubslice:
+        return int(units // basics.numEUsPerSubslice)
+    return int(basics.numSlices * basics.numSubslicesPerSlice)  # this may count disabled ones
+
+
+def _pci_address(api: Bindings, device: Device) -> str | None:
+    pci = abi.ze_pci_ext_properties_t()
+    if not (api.has("pci") and api.answered("pci", device.handle, pci, declining=DECLINED)):
+        return None
+    return format_pci_address(pci.address.domain, pci.address.bus, pci.address.device, pci.address.function)
+
+
+def _dtypes(api: Bindings, device: Device, arch: str | None) -> tuple[str, ...]:
+    """The driver knows about float16 and float64; the matrix types go by architecture."""
+    module = abi.ze_device_module_properties_t()
+    api.module_properties(device.handle, module)
+    flags = {"float16": abi.ZE_DEVICE_MODULE_FLAG_FP16, "float64": abi.ZE_DEVICE_MODULE_FLAG_FP64}
+    reported = {dtype for dtype, flag in flags.items() if module.flags & flag}
+    return in_order(set(native_dtypes(arch or "")).difference(flags) | reported)

@@ -1,0 +1,48 @@
+"""Moore Threads' driver API, which is CUDA's under another prefix."""
+
+from __future__ import annotations
+
+from ..._system.loader import LibrarySpec
+from ..nvidia import driver as cuda
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..._backend.bindings import Table
+    from ..._backend.driver import Profiler
+    from ..._backend.execution import Execution
+
+
+def renamed(table: Table) -> Table:
+    return {operation: ("mu" + symbol[2:], *types) for operation, (symbol, *types) in table.items()}
+
+
+FUNCTIONS = renamed(cuda.FUNCTIONS)
+
+
+class MusaDriver(cuda.CudaDriver):
+    table = FUNCTIONS
+    arch_prefix = "mp"
+
+    def split_version(self, number: int) -> tuple[int, ...]:
+        return number // 10000, number % 10000 // 100, number % 100
+
+    def profiler(self) -> Profiler:
+        from ..profilers import CudaProfiler
+
+        return CudaProfiler(self)  # MTTX, the counterpart of NVTX, has no library to load
+
+    def execution(self) -> Execution:
+        from ..nvidia.execution import MusaExecution
+
+        return MusaExecution(self)
+
+
+DRIVER = MusaDriver
+LIBRARY = LibrarySpec(
+    linux_names=("libmusa.so.1", "libmusa.so", "libmusa.so.5", "libmusa.so.4", "libmusa.so.*"),
+    windows_names=("mtmusa.dll",),
+    required_symbol="muInit",
+    remedy="Install Moore Threads' driver package (in a container, use its container toolkit)",
+    folders=("$MUSA_HOME/lib", "$MUSA_PATH/lib", "/usr/local/musa/lib", "/opt/musa/lib"),
+    objection=MusaDriver.objection,
+)

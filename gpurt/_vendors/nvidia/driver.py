@@ -1,0 +1,181 @@
+"""NVIDIA's driver API."""
+
+from __future__ import annotations
+
+from ..._backend.bindings import bind
+from ..._core.properties import decode, format_uuid
+from ..._system.ffi import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, create_string_buffer
+from ..._system.loader import LibrarySpec
+from ..cuda_like.driver import CudaLikeDriver
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..._backend.bindings import Table
+    from ..._backend.driver import Call, Profiler
+    from ..._backend.execution import Execution
+    from ..._core.platforms import Platform
+    from ..._system.loader import Library
+
+CUDA_ERROR_STUB_LIBRARY = 34
+CUDA_ERROR_INVALID_CONTEXT = 201
+
+CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1
+CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X = 2
+CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y = 3
+CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z = 4
+CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X = 5
+CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y = 6
+CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z = 7
+CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8
+CU_DEVICE_ATTRIBUTE_WARP_SIZE = 10
+CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK = 12
+CU_DEVICE_ATTRIBUTE_CLOCK_RATE = 13
+CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
+CU_DEVICE_ATTRIBUTE_INTEGRATED = 18
+CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE = 36
+CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH = 37
+CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38
+CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39
+CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
+CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
+CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81
+CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR = 82
+CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
+
+ATTRIBUTES: dict[str, int | tuple[int, ...]] = {
+    "compute_capability": (
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+    ),
+    "integrated": CU_DEVICE_ATTRIBUTE_INTEGRATED,
+    "multiprocessor_count": CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+    "warp_size": CU_DEVICE_ATTRIBUTE_WARP_SIZE,
+    "max_threads_per_block": CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+    "max_threads_per_multiprocessor": CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+    "max_block_dim": (
+        CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X,
+        CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y,
+        CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z,
+    ),
+    "max_grid_dim": (
+        CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X,
+        CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y,
+        CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z,
+    ),
+    "shared_memory_per_block": CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK,
+    "shared_memory_per_block_optin": CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+    "shared_memory_per_multiprocessor": CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+    "registers_per_block": CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK,
+    "registers_per_multiprocessor": CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR,
+    "l2_cache_size": CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
+    "clock_rate_khz": CU_DEVICE_ATTRIBUTE_CLOCK_RATE,
+    "memory_clock_rate_khz": CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE,
+    "memory_bus_width": CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH,
+}
+
+# A CUdevice is the device's index. The plain forms of the sized `_v2` calls write only 32 bits.
+FUNCTIONS: Table = {
+    "init": ("cuInit", c_uint),
+    "version": ("cuDriverGetVersion", POINTER(c_int)),
+    "error_name": ("cuGetErrorName", c_int, POINTER(c_char_p)),
+    "count": ("cuDeviceGetCount", POINTER(c_int)),
+    "name": ("cuDeviceGetName", c_char_p, c_int, c_int),
+    "attribute": ("cuDeviceGetAttribute", POINTER(c_int), c_int, c_int),
+    "total_memory": ("cuDeviceTotalMem_v2", POINTER(c_size_t), c_int),
+    "uuid": ("cuDeviceGetUuid_v2", c_void_p, c_int),
+    "card_uuid": ("cuDeviceGetUuid", c_void_p, c_int),
+    "pci_bus_id": ("cuDeviceGetPCIBusId", c_char_p, c_int, c_int),
+    "can_access_peer": ("cuDeviceCanAccessPeer", POINTER(c_int), c_int, c_int),
+    "retain_context": ("cuDevicePrimaryCtxRetain", POINTER(c_void_p), c_int),
+    "get_current": ("cuCtxGetCurrent", POINTER(c_void_p)),
+    "set_current": ("cuCtxSetCurrent", c_void_p),
+    "get_device": ("cuCtxGetDevice", POINTER(c_int)),
+    "synchronize": ("cuCtxSynchronize",),
+    "memory_info": ("cuMemGetInfo_v2", POINTER(c_size_t), POINTER(c_size_t)),
+    "profiler_start": ("cuProfilerStart",),
+    "profiler_stop": ("cuProfilerStop",),
+}
+
+
+class CudaDriver(CudaLikeDriver):
+    table = FUNCTIONS
+    attributes = ATTRIBUTES
+    no_context_status = CUDA_ERROR_INVALID_CONTEXT
+    arch_prefix = "sm"
+
+    def __init__(self, platform: Platform, library: Library) -> None:
+        super().__init__(platform, library)
+        self._contexts: dict[int, int] = {}
+
+    @classmethod
+    def objection(cls, library: Library) -> str | None:
+        """The version call tells the toolkit's stub from the driver, and starts nothing."""
+        version = bind(library, cls.table["version"])
+        if version and version(c_int()) == CUDA_ERROR_STUB_LIBRARY:
+            return "it is the toolkit's link stub, not a driver (take 'stubs' off the library path)"
+        return None
+
+    def error_name(self, code: int) -> str | None:
+        name = c_char_p()
+        if self.api.has("error_name"):
+            self.api.unchecked("error_name")(code, name)
+        return decode(name.value) if name.value else None
+
+    def api_version(self) -> tuple[int, ...]:
+        number = c_int()
+        self.api.version(number)
+        return self.split_version(number.value)
+
+    def split_version(self, number: int) -> tuple[int, ...]:
+        return number // 1000, number % 1000 // 10
+
+    def identity(self, index: int, fields: dict[str, Any]) -> None:
+        capability = fields["compute_capability"]
+        fields["arch"] = capability and f"{self.arch_prefix}_{capability[0]}{capability[1]}"
+        raw = create_string_buffer(16)
+        self.optional("uuid" if self.api.has("uuid") else "card_uuid", raw, index)
+        fields["uuid"] = format_uuid(raw.raw)
+
+    def context(self, index: int) -> int:
+        """The primary context, which other libraries share. It is never released, for that could reset it."""
+        if index not in self._contexts:
+            context = c_void_p()
+            self.api.retain_context(context, index)
+            self._contexts[index] = context.value or 0
+        return self._contexts[index]
+
+    def prepare_select(self, index: int) -> Call:
+        return self.api.prepare("set_current", c_void_p.from_param(self.context(index)))
+
+    def prepare_bookmark(self) -> tuple[Call, Call]:
+        context = c_void_p()  # the handle, not the device: it may be null, or another library's own
+        return self.api.prepare("get_current", byref(context)), self.api.prepare("set_current", context)
+
+    def profiler(self) -> Profiler:
+        from ..profilers import NVTX, CudaProfiler
+
+        return CudaProfiler(self, NVTX)
+
+    def execution(self) -> Execution:
+        from .execution import CudaExecution
+
+        return CudaExecution(self)
+
+
+DRIVER = CudaDriver
+LIBRARY = LibrarySpec(
+    linux_names=("libcuda.so.1", "libcuda.so"),
+    windows_names=("nvcuda.dll",),
+    required_symbol="cuInit",
+    remedy="Install NVIDIA's driver (in a container, start it with GPU access)",
+    first_folders=("/usr/lib/wsl/lib",),  # under WSL, a native copy on the default path sees no GPU
+    folders=(
+        "/usr/lib/aarch64-linux-gnu/tegra",
+        "/usr/lib/aarch64-linux-gnu/nvidia",
+        "/usr/local/nvidia/lib64",
+        "/usr/local/nvidia/lib",
+    ),
+    objection=CudaDriver.objection,
+)

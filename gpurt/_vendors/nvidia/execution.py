@@ -1,0 +1,166 @@
+"""Work on CUDA and MUSA."""
+
+from __future__ import annotations
+
+import threading
+from ctypes import (
+    POINTER,
+    addressof,
+    c_char_p,
+    c_float,
+    c_int,
+    c_size_t,
+    c_ubyte,
+    c_uint,
+    c_uint64,
+    c_void_p,
+    create_string_buffer,
+)
+from typing import TYPE_CHECKING
+
+from ..._backend.execution import Dim3, with_build_log
+from ..._backend.host_memory import created, made
+from ..._core.errors import DriverError
+from ..._system import ffi as _ffi
+from ..cuda_like.driver import CUDA_ERROR_INVALID_VALUE
+from ..cuda_like.execution import CudaLikeExecution
+from ..mthreads.driver import renamed
+
+if TYPE_CHECKING:
+    from ..._backend.bindings import Table
+    from .driver import CudaDriver
+
+CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115
+CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+CU_JIT_ERROR_LOG_BUFFER = 5
+CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6
+
+Handle = c_void_p
+Out = POINTER(c_void_p)
+
+FUNCTIONS: Table = {
+    "push_context": ("cuCtxPushCurrent_v2", Handle),
+    "pop_context": ("cuCtxPopCurrent_v2", Out),
+    "priority_range": ("cuCtxGetStreamPriorityRange", POINTER(c_int), POINTER(c_int)),
+    "create_stream": ("cuStreamCreateWithPriority", Out, c_uint, c_int),
+    "destroy_stream": ("cuStreamDestroy_v2", Handle),
+    "stream_context": ("cuStreamGetCtx", Handle, Out),
+    "query_stream": ("cuStreamQuery", Handle),
+    "synchronize_stream": ("cuStreamSynchronize", Handle),
+    "wait_for_event": ("cuStreamWaitEvent", Handle, Handle, c_uint),
+    "create_event": ("cuEventCreate", Out, c_uint),
+    "destroy_event": ("cuEventDestroy_v2", Handle),
+    "record_event": ("cuEventRecord", Handle, Handle),
+    "query_event": ("cuEventQuery", Handle),
+    "synchronize_event": ("cuEventSynchronize", Handle),
+    "elapsed_time": ("cuEventElapsedTime", POINTER(c_float), Handle, Handle),
+    "allocate": ("cuMemAlloc_v2", POINTER(c_uint64), c_size_t),
+    "free": ("cuMemFree_v2", c_uint64),
+    "allocate_ordered": ("cuMemAllocAsync", POINTER(c_uint64), c_size_t, Handle),
+    "free_ordered": ("cuMemFreeAsync", c_uint64, Handle),
+    "allocate_host": ("cuMemHostAlloc", Out, c_size_t, c_uint),
+    "free_host": ("cuMemFreeHost", c_void_p),
+    "pointer_attribute": ("cuPointerGetAttribute", c_void_p, c_int, c_uint64),
+    "copy": ("cuMemcpyAsync", c_uint64, c_uint64, c_size_t, Handle),
+    "copy_peer": ("cuMemcpyPeerAsync", c_uint64, Handle, c_uint64, Handle, c_size_t, Handle),
+    "fill": ("cuMemsetD8Async", c_uint64, c_ubyte, c_size_t, Handle),
+    "load_module": ("cuModuleLoadDataEx", Out, c_void_p, c_uint, POINTER(c_int), POINTER(c_void_p)),
+    "unload_module": ("cuModuleUnload", Handle),
+    "find_kernel": ("cuModuleGetFunction", Out, Handle, c_char_p),
+    "parameter_info": ("cuFuncGetParamInfo", Handle, c_size_t, POINTER(c_size_t), POINTER(c_size_t)),
+    "set_kernel_attribute": ("cuFuncSetAttribute", Handle, c_int, c_int),
+    "launch": ("cuLaunchKernel", Handle, *[c_uint] * 7, Handle, c_void_p, c_void_p),
+    "begin_capture": ("cuStreamBeginCapture_v2", Handle, c_int),
+    "end_capture": ("cuStreamEndCapture", Handle, Out),
+    "is_capturing": ("cuStreamIsCapturing", Handle, POINTER(c_int)),
+    "exchange_capture_mode": ("cuThreadExchangeStreamCaptureMode", POINTER(c_int)),
+    "instantiate": ("cuGraphInstantiateWithFlags", Out, Handle, c_uint64),
+    "old_instantiate": ("cuGraphInstantiate_v2", Out, Handle, Out, c_char_p, c_size_t),
+    "destroy_recording": ("cuGraphDestroy", Handle),
+    "launch_graph": ("cuGraphLaunch", Handle, Handle),
+    "destroy_graph": ("cuGraphExecDestroy", Handle),
+}
+MUSA_FUNCTIONS = renamed(FUNCTIONS)
+
+
+class CudaExecution(CudaLikeExecution):
+    table = FUNCTIONS
+    memory_pools_attribute = CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
+    device_pointer = c_uint64
+    has_array_interface = True
+    driver: CudaDriver
+
+    def __init__(self, driver: CudaDriver) -> None:
+        super().__init__(driver)
+        self._shared_memory_limits: dict[int, int] = {}
+        self._kernels: dict[int, set[int]] = {}
+        self._limits_lock = threading.RLock()
+
+    def ask_stream_device(self, stream: int) -> int | None:
+        context = created(self.api.stream_context, stream)
+        index = _ffi.c_int()
+        self.api.push_context(context)
+        try:
+            self.api.get_device(index)
+        finally:
+            self.api.discard("pop_context", Handle())
+        return index.value
+
+    def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
+        self.api.copy(dst, src, nbytes, stream)
+
+    def copy_peer(self, dst: int, dst_index: int, src: int, src_index: int, nbytes: int, stream: int) -> None:
+        # Only the peer call reaches unmapped pool memory, but only the plain one is sure to be captured.
+        if self.is_capturing(stream):
+            self.copy(dst, src, nbytes, stream)
+        else:
+            context = self.driver.context
+            self.api.copy_peer(dst, context(dst_index), src, context(src_index), nbytes, stream)
+
+    def load_module(self, index: int, image: bytes) -> int:
+        log = create_string_buffer(16384)
+        options = (c_int * 2)(CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+        values = (c_void_p * 2)(addressof(log), len(log))
+        try:
+            return made(
+                self.api.load_module, image, 2, options, values
+            )  # bytes end in the NUL that PTX needs
+        except DriverError as error:
+            raise with_build_log(error, log.value) from None
+
+    def unload_module(self, module: int) -> None:
+        for kernel in self._kernels.pop(module, ()):  # their handles will be reused
+            self._shared_memory_limits.pop(kernel, None)
+        super().unload_module(module)
+
+    def find_kernel(self, module: int, name: bytes) -> int | None:
+        if kernel := super().find_kernel(module, name):
+            self._kernels.setdefault(module, set()).add(kernel)
+        return kernel
+
+    def parameter_sizes(self, kernel: int) -> list[int] | None:
+        if not self.api.has("parameter_info"):
+            return None
+        sizes: list[int] = []
+        offset, size = c_size_t(), c_size_t()
+        while not (status := self.api.unchecked("parameter_info")(kernel, len(sizes), offset, size)):
+            sizes.append(size.value)
+        if status in self.driver.unsupported_codes:
+            return None
+        if status != CUDA_ERROR_INVALID_VALUE:  # which marks the end of the list
+            raise self.driver.error("parameter_info", status)
+        return sizes
+
+    def prepare_launch(self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int) -> None:
+        """A kernel must opt in to more than 48 KiB, counting its static share, which we do not know."""
+        if shared_memory and shared_memory > self._shared_memory_limits.get(kernel, 0):
+            with self._limits_lock:
+                limit = max(shared_memory, self._shared_memory_limits.get(kernel, 0))
+                attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                if self.driver.optional("set_kernel_attribute", kernel, attribute, limit):
+                    self._shared_memory_limits[kernel] = limit
+
+
+class MusaExecution(CudaExecution):
+    table = MUSA_FUNCTIONS
+    has_array_interface = False

@@ -1,1 +1,0 @@
-"""What gpurt really asks of each driver, seen from inside the stand-ins."""

@@ -1,0 +1,291 @@
+"""The wheel choice. Expected answers are model-labelled, from docs/internals/wheel-sources.md."""
+
+import pickle
+import random
+
+import pytest
+
+import gpurt
+from gpurt._core.platforms import PLATFORMS
+from gpurt._report import wheel_table
+from gpurt._report.machine import Gpu, Machine, PlatformReport
+from gpurt._vendors.architectures import architecture
+from gpurt.testing import simulate
+from tests.support.machines import cards
+from tests.support.sysroots import Tree
+
+GTX_1080_TI, V100, T4, A100, H100, B200 = 0x1B06, 0x1DB1, 0x1EB8, 0x20B0, 0x2330, 0x2901
+K80, RTX_4090, RTX_5090 = 0x102D, 0x2684, 0x2B85
+RX_7900, RX_6700, RX_9070 = (0x744C, 110000), (0x73DF, 100301), (0x7550, 120001)
+RAPHAEL, RADEON_780M, RADEON_890M = (0x164E, 100306), (0x15BF, 110003), (0x150E, 110500)
+UHD_630, IRIS_XE, LUNAR_LAKE, ARC_B580 = 0x3E92, 0x9A49, 0x64A0, 0xE20B
+VGA = 0x030000
+
+
+def nvidia(arch, driver=(580, 65, 6), **fields):
+    return Gpu("nvidia", arch=arch, usable=True, kernel_driver_version=driver, **fields)
+
+
+def amd(arch, **fields):
+    return Gpu("amd", arch=arch, usable=True, **fields)
+
+
+def answer(name, api_version, *archs, status="ok", **fields):
+    devices = [gpurt.Properties(name, index, "A GPU", arch, **fields) for index, arch in enumerate(archs)]
+    return {name: PlatformReport(status, api_version=api_version, devices=tuple(devices))}
+
+
+def machine(*gpus, drivers=None, **host):
+    return Machine(gpus, dict.fromkeys(PLATFORMS, PlatformReport("no-library")) | (drivers or {}), **host)
+
+
+def jetson(arch, cuda):
+    board = nvidia(arch, None, integrated=True)
+    drivers = answer("cuda", cuda, arch, integrated=True, pci_bus_id="0000:00:00.0")
+    return machine(board, drivers=drivers, _cpu="aarch64", _environment="jetson")
+
+
+def with_device(tree, *function):
+    tree.pci(*function)
+    return tree
+
+
+# Each row: the machine, its variant for 2.13, its newest release and variant, and words of that choice.
+# fmt: off
+TREES = {
+    "no GPU": (lambda t: t, "cpu", "2.16 cpu", "no usable GPU"),
+    "a management controller's VGA": (
+        lambda t: with_device(t, 0x1A03, 0x2000, VGA, "ast"), "cpu", "2.16 cpu", "no usable GPU"),
+    "eight H100s and an NVSwitch": (
+        lambda t: with_device(t.nvidia(count=8), 0x10DE, 0x22A3, 0x068000), "cu130", "2.16 cu132", "sm_90"),
+    "V100 on a CUDA 13 driver": (
+        lambda t: t.nvidia(V100), "cu126", "2.14 cu126", "cu132 has no code for sm_70"),
+    "Pascal runs sm_60 code": (
+        lambda t: t.nvidia(GTX_1080_TI, version="570.86.10"), "cu126", "2.14 cu126", "570.86.10"),
+    "Ada runs sm_86 code": (lambda t: t.nvidia(RTX_4090), "cu130", "2.16 cu132", "sm_89"),
+    "A100 on driver 535": (
+        lambda t: t.nvidia(A100, version="535.183.01"), "cu126", "2.14 cu126", "needs driver 580"),
+    "the oldest driver that will do": (
+        lambda t: t.nvidia(T4, version="525.60.13"), "cu126", "2.14 cu126", "sm_75"),
+    "one step older": (
+        lambda t: t.nvidia(T4, version="525.60.11"), None, "None None", "needs driver 525.60.13"),
+    "RTX 5090 on driver 570": (
+        lambda t: t.nvidia(RTX_5090, version="570.86.16"), None, "2.11 cu128", "no code for sm_120"),
+    "B200": (lambda t: t.nvidia(B200, version="595.45.04"), "cu130", "2.16 cu132", "sm_100"),
+    "Kepler": (lambda t: t.nvidia(K80, version="470.256.02"), "cpu", "2.16 cpu", "(sm_37) is passed over"),
+    "an id newer than gpurt": (lambda t: t.nvidia(0x4001), None, "None None", "update gpurt"),
+    "nouveau": (lambda t: t.nvidia(RTX_4090, driver="nouveau"), "cpu", "2.16 cpu", "gpurt doctor"),
+    "a V100 lent to a guest, beside a B200": (
+        lambda t: t.nvidia(V100, driver="vfio-pci").nvidia(B200), "cu130", "2.16 cu132", "cannot be used"),
+    "a container given the newer of two cards": (
+        lambda t: t.nvidia(V100).nvidia(H100).remove("dev/nvidia0"), "cu130", "2.16 cu132", "sm_90"),
+    "a laptop with NVIDIA and Lunar Lake": (
+        lambda t: t.intel(LUNAR_LAKE).nvidia(RTX_4090), "cu130", "2.16 cu132", "discrete card outranks"),
+    "an Arc card outranks AMD's iGPU": (
+        lambda t: t.amd(*RADEON_890M).intel(ARC_B580, driver="xe"), "xpu", "2.15 xpu", "outranks"),
+    "cards of two vendors": (
+        lambda t: t.amd(*RX_7900).nvidia(RTX_4090), "cu130", "2.16 cu132", "NVIDIA comes first"),
+    "MI300X with no ROCm installed": (lambda t: t.amd(count=8), "rocm7.2", "2.15 rocm10.0", "gfx942"),
+    "RDNA 4 beside the processor's GPU": (
+        lambda t: t.amd(*RAPHAEL).amd(*RX_9070), "rocm7.2", "2.15 rocm10.0", "code for gfx1201"),
+    "gfx1031, which no build has": (lambda t: t.amd(*RX_6700), "cpu", "2.16 cpu", "TheRock"),
+    "gfx900, which later builds drop": (
+        lambda t: t.amd(0x687F, 90000), "rocm7.2", "2.14 rocm7.2", "rocm10.0 has no code for gfx900"),
+    "gfx906, listed but broken": (lambda t: t.amd(0x66AF, 90006), None, "None None", "rocBLAS"),
+    "Radeon 780M": (lambda t: t.amd(*RADEON_780M), "rocm7.2", "2.15 rocm10.0", "gfx1103"),
+    "AMD with no /dev/kfd": (lambda t: t.amd(*RX_7900).remove("dev/kfd"), "cpu", "2.16 cpu", "gpurt doctor"),
+    "UHD 630": (lambda t: t.intel(UHD_630), "cpu", "2.16 cpu", "passed over"),
+    "an unknown id where Intel's own graphics sit": (
+        lambda t: t.intel(0x0046, address="0000:00:02.0"), "cpu", "2.16 cpu", "passed over"),
+    "Iris Xe": (lambda t: t.intel(IRIS_XE), "cpu", "2.16 cpu", "(tgl) is passed over"),
+    "Lunar Lake alone": (lambda t: t.intel(LUNAR_LAKE, driver="xe"), "xpu", "2.15 xpu", "lnl"),
+    "Data Center GPU Max": (lambda t: t.intel(count=4), "xpu", "2.15 xpu", "pvc"),
+    "Moore Threads": (lambda t: t.mthreads(), "cpu", "2.16 cpu", "torch_musa"),
+    "WSL, with no driver asked": (lambda t: t.wsl(), None, "None None", "only the drivers can see"),
+}
+REPORTS = {
+    "Orin on JetPack 6": (jetson("sm_87", (12, 6)), None, "None None", "PyTorch for Jetson"),
+    "Orin on CUDA 13.0": (jetson("sm_87", (13, 0)), None, "None None", "needs a JetPack with CUDA 13.2"),
+    "Orin on CUDA 13.2": (jetson("sm_87", (13, 2)), "cu132", "2.16 cu132", "PyTorch for Jetson"),
+    "Xavier": (jetson("sm_72", (11, 4)), "cpu", "2.16 cpu", "PyTorch for Jetson"),
+    "Jetson Nano": (jetson("sm_53", (10, 2)), "cpu", "2.16 cpu", "PyTorch for Jetson"),
+    "Thor, under its old number": (jetson("sm_101", (13, 0)), "cu130", "2.16 cu132", "minor version"),
+    "GB10": (machine(nvidia("sm_121", integrated=True), _cpu="aarch64"), "cu130", "2.16 cu132", "sm_121"),
+    "GH200 on driver 550": (
+        machine(nvidia("sm_90", (550, 54, 15)), _cpu="aarch64"), "cu126", "2.14 cu126", "aarch64"),
+    "T4G on Arm": (machine(nvidia("sm_75"), _cpu="aarch64"), None, "None None", "from source"),
+    "V100 on POWER": (machine(nvidia("sm_70"), _cpu="ppc64le"), None, "None None", "not built for linux ppc"),
+    "WSL": (
+        machine(drivers=answer("cuda", (12, 9), "sm_86", "sm_89"), _environment="wsl"),
+        "cu126", "2.14 cu126", "sm_86 and sm_89"),
+    "WSL whose driver hangs": (
+        machine(drivers=answer("cuda", None, status="timeout"), _environment="wsl"),
+        None, "None None", "no answer (timeout)"),
+    "Windows with NVIDIA": (
+        machine(drivers=answer("cuda", (13, 2), "sm_120"), _system="windows"), "cu130", "2.16 cu132", "13.2"),
+    "Windows with Radeon": (
+        machine(drivers=answer("hip", (7, 2), "gfx1100"), _system="windows"), None, "None None", "TheRock"),
+    "Windows with no GPU": (machine(_system="windows"), "cpu", "2.16 cpu", "no usable GPU"),
+    "a Mac": (machine(_system="darwin", _cpu="aarch64"), "cpu", "2.16 cpu", "no usable GPU"),
+    "an Intel Mac": (machine(_system="darwin"), "cpu", "2.16 cpu", "not known to publish wheels"),
+    "a compatibility library over driver 535": (
+        machine(nvidia("sm_90", (535, 183)), drivers=answer("cuda", (13, 0), "sm_90")),
+        "cu130", "2.16 cu132", "CUDA 13.0"),
+    "a compatibility library that failed": (
+        machine(nvidia("sm_89", (535, 183)), drivers=answer("cuda", (13, 0), status="error")),
+        "cu126", "2.14 cu126", "gpurt doctor"),
+    "a driver of unknown version": (machine(nvidia("sm_90", None)), None, "None None", "unknown version"),
+    "a card that only its driver knows": (
+        machine(nvidia(None, pci_bus_id="0000:01:00.0"),
+                drivers=answer("cuda", (13, 5), "sm_107", pci_bus_id="0000:01:00.0")),
+        "cu130", "2.16 cu132", "sm_107"),
+    "a generation of NVIDIA's that is newer than gpurt": (
+        machine(drivers=answer("cuda", (14, 0), "sm_130")), None, "None None", "sm_130 is newer than"),
+    "one of AMD's": (machine(amd("gfx1300")), None, "None None", "gfx1300 is newer than"),
+    "one of Intel's": (
+        machine(drivers=answer("xpu", (1, 17), "40.1.0")), None, "None None", "40.1.0 is newer than"),
+    "an Intel GPU too old to have a name": (
+        machine(drivers=answer("xpu", (1, 3), "11.0.0")), "cpu", "2.16 cpu", "(11.0.0) is passed over"),
+    "HSA_OVERRIDE_GFX_VERSION on a partition": (
+        machine(amd("gfx1031", pci_bus_id="0000:03:00.0"),
+                drivers=answer("hip", (7, 2), "gfx1030", pci_bus_id="0000:03:00.1")),
+        "cpu", "2.16 cpu", "gfx1031"),
+    "HSA_OVERRIDE_GFX_VERSION": (
+        machine(amd("gfx1031", pci_bus_id="0000:03:00.0"),
+                drivers=answer("hip", (7, 2), "gfx1030", pci_bus_id="0000:03:00.0")),
+        "cpu", "2.16 cpu", "gfx1031"),
+    "no falling back on the iGPU": (
+        machine(nvidia("sm_86", (470, 256)), amd("gfx1150", integrated=True)), None, "None None", "outranks"),
+}
+# fmt: on
+
+
+def check(found, for_2_13, newest, words):
+    assert found.torch_wheel("2.13").variant == for_2_13
+    wheel = found.torch_wheel()
+    assert f"{wheel.version} {wheel.variant}" == newest
+    assert words in "\n".join(wheel.reasons)
+    assert wheel.index_url == (wheel.variant and f"https://download.pytorch.org/whl/{wheel.variant}")
+
+
+@pytest.mark.parametrize("name", TREES)
+def test_an_awkward_machine_seen_through_its_os(name, tmp_path, monkeypatch):
+    build, *expected = TREES[name]
+    monkeypatch.setenv("GPURT_SYSROOT", str(build(Tree(tmp_path))))
+    check(gpurt.probe(drivers=False)._replace(_cpu="x86_64"), *expected)
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_an_awkward_machine_seen_through_its_report(name):
+    found, *expected = REPORTS[name]
+    check(Machine.from_json(found.to_json()), *expected)
+
+
+def test_f32_an_old_card_gets_the_build_that_still_has_it_and_not_the_drivers_newest():
+    old, new = (machine(drivers=answer("cuda", (12, 8), arch)) for arch in ("sm_61", "sm_89"))
+    assert (old.torch_wheel("2.11").variant, new.torch_wheel("2.11").variant) == ("cu126", "cu128")
+    assert any("sm_61" in reason and "CUDA 12.8" in reason for reason in old.torch_wheel("2.11").reasons)
+
+
+def test_f32_an_old_and_a_new_card_get_a_build_that_fits_both_or_none():
+    assert machine(drivers=answer("cuda", (12, 8), "sm_89", "sm_61")).torch_wheel("2.11").variant == "cu126"
+    for version in (None, *wheel_table.RELEASES):
+        wheel = machine(drivers=answer("cuda", (12, 8), "sm_120", "sm_61")).torch_wheel(version)
+        assert (wheel.version, wheel.variant, wheel.index_url) == (version, None, None)
+        assert all(fact in wheel.reasons[0] for fact in ("sm_120", "sm_61", "CUDA 12.8"))
+        assert "no one build fits all the cards" in wheel.reasons[-1]
+
+
+def test_a_release_that_does_not_fit_points_to_those_that_do():
+    wheel = machine(amd("gfx1103")).torch_wheel("2.12")
+    assert wheel.variant is None
+    assert "ask for a release that fits: 2.15, 2.14, 2.13" in wheel.reasons
+
+
+@pytest.mark.parametrize("mask", ["", "1"])
+def test_masks_are_ignored(mask, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", mask)
+    with simulate("v100:2"):
+        wheel = gpurt.probe().torch_wheel()
+    assert wheel.variant == "cu126"
+    assert wheel.reasons[0] == "this is the simulated machine v100:2"
+
+
+@pytest.mark.parametrize("mask", ["", "0"])
+@pytest.mark.parametrize("hidden", [(), ("sys", "proc/driver")], ids=["new ids", "a sandbox"])
+def test_masks_are_ignored_where_only_the_driver_knows_the_cards(tree, install, monkeypatch, mask, hidden):
+    install("cuda", cards("cuda", tree.nvidia(0x4001, count=2).remove(*hidden).addresses), version=13000)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", mask)
+    found = gpurt.probe()._replace(_cpu="x86_64")
+    assert [(gpu.arch, gpu.integrated) for gpu in found.gpus] == [("sm_90", False)] * 2
+    assert found.torch_wheel("2.13").variant == "cu130"
+
+
+def test_a_jetsons_gpu_and_its_drivers_device_are_one():
+    board = jetson("sm_87", (13, 2))
+    reasons = board._replace(gpus=[board.gpus[0]._replace(arch=None)]).torch_wheel().reasons
+    assert not any("passed over" in reason for reason in reasons)
+
+
+@pytest.mark.parametrize(
+    ("typed", "version"), [("2.14.1", "2.14.1"), (" v2.14\n", "2.14"), ("2.14.*", "2.14")]
+)
+def test_a_version_may_be_spelled_in_the_usual_ways(typed, version):
+    wheel = machine(nvidia("sm_90")).torch_wheel(typed)
+    assert (wheel.version, wheel.variant) == (version, "cu130")
+
+
+@pytest.mark.parametrize("typed", ["2.1", "2.140", "3.0", "", "2.14.0.dev1", "{0}%s", "2.14\x1b[2J"])
+def test_an_unknown_release_has_no_variant_even_with_no_gpu(typed):
+    wheel = machine().torch_wheel(typed)
+    assert (wheel.variant, wheel.index_url) == (None, None)
+    assert "2.12, 2.11" in wheel.reasons[0]
+    assert (wheel.version + wheel.reasons[0]).isprintable()
+
+
+def test_a_number_is_not_a_version():
+    with pytest.raises(TypeError, match="is text"):
+        machine().torch_wheel(2.10)
+
+
+def test_a_wheel_is_an_immutable_value():
+    wheel = machine().torch_wheel()
+    assert {pickle.loads(pickle.dumps(wheel))} == {wheel}
+    with pytest.raises(AttributeError):
+        wheel.variant = "cu130"
+
+
+def test_the_table_is_newest_first_and_names_real_architectures():
+    numbers = [tuple(map(int, release.split("."))) for release in wheel_table.RELEASES]
+    assert numbers == sorted(numbers, reverse=True)
+    for builds in wheel_table.RELEASES.values():
+        for build in builds:
+            platforms = {architecture(arch).platform for arch in " ".join(build.targets.values()).split()}
+            assert [PLATFORMS[name].vendor for name in platforms] == [build.vendor]
+            assert build.cuda is None or build.cuda[0] in wheel_table.MINIMUM_DRIVER
+
+
+def test_any_machine_gets_an_answer_that_neither_order_nor_unusable_cards_change():
+    rng = random.Random(3)
+    archs = [None, "", "sm_", "sm_61", "sm_87", "sm_120", "gfx906", "gfx942", "bmg", "mp_22", "\x1b[0m"]
+
+    def any_gpu(usable):
+        return Gpu(
+            vendor=rng.choice(["nvidia", "nvidia", "amd", "intel", "mthreads", "other"]),
+            arch=rng.choice(archs),
+            integrated=rng.choice([None, False, True]),
+            usable=usable,
+            kernel_driver_version=driver,
+        )
+
+    variants = set()
+    for _ in range(500):
+        driver = rng.choice([None, (470,), (570, 1), (595, 45, 4)])
+        gpus = [any_gpu(usable=True) for _ in range(rng.randrange(4))]
+        host = {"_system": rng.choice(["linux", "windows", "?"]), "_cpu": rng.choice(["x86_64", "aarch64"])}
+        wheel = machine(*gpus, **host).torch_wheel()
+        other = machine(any_gpu(usable=False), *reversed(gpus), **host).torch_wheel()
+        assert (wheel.version, wheel.variant) == (other.version, other.variant)
+        assert wheel.reasons and "".join(wheel.reasons).isprintable()
+        variants.add(wheel.variant)
+    assert variants >= {None, "cpu", "cu126", "cu132", "xpu"}
