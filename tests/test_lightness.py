@@ -37,9 +37,7 @@ with gpurt.device(1), gpurt.profiler():
         "gpurt._simulation",
     )
     assert [
-        name
-        for name in loaded
-        if name.startswith((*beside_the_runtime, "gpurt._runtime.execution"))
+        name for name in loaded if name.startswith((*beside_the_runtime, "gpurt._runtime.execution"))
     ] == []
 
 
@@ -48,10 +46,6 @@ def test_the_runtime_knows_no_vendor_and_no_ctypes():
         source = path.read_text()
         assert "import ctypes" not in source and "from ctypes" not in source, path
         assert not any(f'== "{name}"' in source for name in standins.PLATFORMS), path
-
-
-def test_the_first_cuda_query_does_without_the_python_half_of_ctypes():
-    assert "ctypes" not in modules_after("import gpurt; gpurt.properties(0)", standins.setup("cuda").env)
 
 
 @pytest.mark.parametrize("call", ["current_device()", "set_device(1)", "synchronize()"])

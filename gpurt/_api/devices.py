@@ -4,103 +4,64 @@ from __future__ import annotations
 
 import gpurt
 
-from .._core.platforms import PLATFORMS, find
-from .._runtime.devices.registry import APIS, UNBOUND, forced, runtime_for, scope, start_selected
+from .._core.arguments import integer
+from .._core.device_spec import parse
+from .._core.lazy import importing
+from .._core.platforms import PLATFORMS
+from .._runtime.devices.guard import Guard, PendingGuard
+from .._runtime.devices.locator import Locator
+from .._runtime.devices.profiling import CaptureRange, NamedRange, set_collecting
+from .._runtime.devices.registry import (
+    APIS,
+    UNBOUND,
+    forced,
+    require_forced,
+    runtime_for,
+    scope,
+    start_selected,
+)
 from .._runtime.devices.runtime import TAKE_SLOW_PATH
-from .namespace import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from .._core.device_spec import DeviceLike
     from .._core.platforms import Platform
     from .._core.properties import Properties
-    from .._runtime.devices.guard import Guard
+    from .._runtime.devices.guard import Scoped
     from .._runtime.devices.memory_info import MemoryInfo
-    from .._runtime.devices.profiling import CaptureRange, NamedRange
-    from .._runtime.devices.runtime import Runtime
 
 
 def device_api(name: str | None) -> DeviceApi:
     """The API of a platform, or of the top level for None."""
-    return APIS.get(name) or APIS.setdefault(name, DeviceApi(None if name is None else PLATFORMS[name]))
+    api = APIS.get(name) or APIS.setdefault(name, DeviceApi(None if name is None else PLATFORMS[name]))
+    assert isinstance(api, DeviceApi)
+    return api
 
 
-def _selection() -> Any:
-    """Imported late, since a program that finds its GPU never needs it."""
-    return import_module("gpurt._selection.platform")
+def _predict() -> Platform | None:
+    with importing:
+        from .._selection.platform import predict
+
+    return predict()
 
 
 def export(name: str, platform: str | None) -> object:
     return getattr(device_api(platform), name)
 
 
-class DeviceApi:
+class DeviceApi(Locator):
     """The four hot calls try a short cut one frame from C, and fall back on the checked way."""
 
-    __slots__ = ("platform", "runtime")
-
-    def __init__(self, platform: Platform | None) -> None:
-        self.platform = platform
-        self.runtime = UNBOUND
+    __slots__ = ()
 
     def __reduce__(self) -> tuple[object, ...]:
         return device_api, (self.platform and self.platform.name,)
 
-    def started(self) -> Runtime:
-        """This API's own runtime, with devices."""
-        runtime: Runtime | None = self.runtime
-        if runtime is UNBOUND:
-            runtime = runtime_for(self.platform) if self.platform else start_selected()
-        if runtime is None:
-            raise _selection().nothing_selected()
-        runtime.require_devices()
-        self.runtime = runtime
-        return runtime
-
-    def locate(self, device: DeviceLike) -> tuple[Runtime, int]:
-        """The started runtime and the checked index that a device argument means."""
-        if device is None or (type(device) is int and 0 <= device < 1 << 31):
-            runtime = self.started()
-            return runtime, runtime.check_index(device)
-        from .._core.device_spec import parse
-
-        name, index = parse(device)
-        runtime = self.started() if name in (None, "gpu") else self._runtime_called(name or "", device)
-        return runtime, runtime.check_index(index)
-
-    def _runtime_called(self, name: str, device: DeviceLike) -> Runtime:
-        if name == "cpu":
-            raise gpurt.InvalidDeviceError(
-                "the CPU is not a GPU: this call needs a device such as 0 or 'cuda:0'"
-            )
-        named = find(name)
-        if named is None:
-            from .._core.device_spec import malformed
-
-            raise malformed(device)
-        own = self.platform
-        if (
-            own is None
-            and name == named.name
-            and sum(name == row.torch_device for row in PLATFORMS.values()) > 1
-        ):
-            selected = self.runtime if self.runtime is not UNBOUND else start_selected()
-            own = selected.platform if selected and selected.platform.torch_device == name else None
-        if own is None:
-            return runtime_for(named)
-        if named is not own and name != own.torch_device:
-            raise gpurt.InvalidDeviceError(
-                f"{device!r} is a device of {named.name}, not of {own.name}: "
-                f"use gpurt.{named.name}, or the top level"
-            )
-        return self.started()
-
     def available(self, *, verify: bool = False, timeout: float = 30) -> bool:
         """Whether there is a usable GPU. It starts no driver here; `verify` has a child process ask one."""
-        from .._probe.availability import status
-        from .._selection.platform import predict_with_status
+        with importing:
+            from .._probe.availability import status
+            from .._selection.platform import predict_with_status
 
         if self.platform is None:
             return predict_with_status(verify=verify, timeout=timeout)[1] == "ok"
@@ -113,7 +74,7 @@ class DeviceApi:
         if self.platform:
             count = runtime_for(self.platform).start()
         elif not (count := (start_selected() or UNBOUND).count):
-            _selection().require_forced()
+            require_forced()
         return count and self.started().count
 
     def properties(self, device: DeviceLike = None) -> Properties:
@@ -152,15 +113,18 @@ class DeviceApi:
         if status := select():
             raise runtime.driver.error("set_current", status)
 
-    def device(self, device: DeviceLike) -> Guard:
+    def device(self, device: DeviceLike) -> Scoped[None]:
         """A context manager and decorator that makes a device current, then restores what was there."""
         if type(device) is int:
             try:
-                return self.runtime.guards[device]
+                return self.guards[device]
             except KeyError:
                 pass
-        runtime, index = self.locate(device)
-        return runtime.guard(index)
+        if self.runtime is UNBOUND:  # a decorator runs at import, which must start no driver
+            parse(device)
+            return PendingGuard(self, device)
+        guard = Guard._of_argument(self, device)
+        return self.guards.setdefault(device, guard) if type(device) is int else guard
 
     def synchronize(self, device: DeviceLike = None) -> None:
         """Wait for all of this process's work on a device, with the GIL released."""
@@ -176,7 +140,8 @@ class DeviceApi:
 
     def memory_info(self, device: DeviceLike = None) -> MemoryInfo:
         """`(free, total)` in bytes, as of now. `free` is None where the driver cannot tell."""
-        from .._runtime.devices.memory_info import MemoryInfo
+        with importing:
+            from .._runtime.devices.memory_info import MemoryInfo
 
         runtime, index = self.locate(device)
         with runtime.guard(index):
@@ -184,32 +149,22 @@ class DeviceApi:
 
     def profiler_start(self) -> bool:
         """Open the capture range of the vendor's profiler, and say whether there was a hook to call."""
-        from .._runtime.devices.profiling import set_collecting
-
         return set_collecting(*self.locate(None), on=True)
 
     def profiler_stop(self) -> bool:
         """Close the capture range of the vendor's profiler, and say whether there was a hook to call."""
-        from .._runtime.devices.profiling import set_collecting
-
         return set_collecting(*self.locate(None), on=False)
 
     def profiler(self) -> CaptureRange:
         """A context manager for the profiler's capture range. It yields whether there was a hook to call."""
-        from .._runtime.devices.profiling import CaptureRange
-
         return CaptureRange(self)
 
     def profiler_range(self, name: str) -> NamedRange:
         """A context manager and decorator that marks a named range for the vendor's profiler."""
-        from .._runtime.devices.profiling import NamedRange
-
         return NamedRange(self, name)
 
     def attribute(self, number: int, device: DeviceLike = None) -> int:
         """One of the vendor's numbered attributes, for what `Properties` lacks."""
-        from .._core.arguments import integer
-
         number = integer(number, "an attribute's number", 0, (1 << 31) - 1)
         runtime, index = self.locate(device)
         return runtime.require_driver().attribute(number, index)
@@ -226,9 +181,9 @@ class DeviceApi:
 
     def library_path(self) -> str | None:
         """The path of the vendor's library that is in use, or None if there is none. It starts nothing."""
-        platform = self.platform or _selection().predict()
+        platform = self.platform or _predict()
         if platform is None:
-            _selection().require_forced()
+            require_forced()
             return None
         driver = runtime_for(platform).open()
         return driver.library_path() if driver else None
@@ -238,7 +193,7 @@ class DeviceApi:
         started = [runtime.platform for runtime in list(scope().runtimes.values()) if runtime.count]
         if self.platform is None:
             forced()
-        return bool(started) and (self.platform or _selection().predict()) in started
+        return bool(started) and (self.platform or _predict()) in started
 
     def api_version(self) -> tuple[int, ...]:
         """The interface version of the vendor's library, such as `(13, 2)`; not the kernel module's."""

@@ -8,7 +8,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from .._core.arguments import MAX_SIZE, integer
-from .._runtime.devices.guard import Guard
 from .._runtime.execution import copying, graphs
 from .._runtime.execution.allocations import DeviceMemory, OrderedMemory, PinnedMemory, allocate
 from .._runtime.execution.buffers import Buffer, BufferStats
@@ -23,6 +22,7 @@ from .devices import DeviceApi, device_api
 
 if TYPE_CHECKING:
     from .._core.device_spec import DeviceLike
+    from .._runtime.devices.guard import Scoped
 
 Owner._api = device_api(None)
 _CLASSES: dict[str, type[Owner]] = {kind.__name__: kind for kind in (Buffer, Event, Graph, Stream)}
@@ -80,7 +80,7 @@ class ExecutionApi:
         stream = self._as_stream(s)
         stream._queue.space.runtime.thread().streams[stream._queue.index] = stream
 
-    def stream(self, s: StreamLike, *, synchronize: bool = False) -> Guard:
+    def stream(self, s: StreamLike, *, synchronize: bool = False) -> Scoped[Stream]:
         """A guard that makes a stream and its device current and restores both; it can wait on exit."""
         if not (isinstance(s, Stream) and s._queue.space.runtime is self._devices.runtime) or s._queue.closed:
             s = self._as_stream(s)

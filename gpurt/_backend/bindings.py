@@ -7,6 +7,8 @@ checks find all three by walking these modules, so declare nothing that is not u
 
 from __future__ import annotations
 
+from abc import abstractmethod
+
 import gpurt
 
 from .._api.namespace import import_module
@@ -35,21 +37,20 @@ class Returns:
 class Bindings:
     """`bindings.operation(...)` raises on a bad status, so that no caller can forget to check."""
 
-    def __init__(self, driver: NativeDriver) -> None:
+    def __init__(self, driver: NativeDriver, table: Table) -> None:
         self._driver = driver
         self._library = driver.library
-        self._table = driver.table
+        self._table = table
 
     def __getattr__(self, operation: str) -> Any:
         function = bind(self._library, self._table[operation])
         if function is None:
             raise self._missing(operation)
         if not any(isinstance(item, Returns) for item in self._table[operation]):
-            error = self._driver.call_error
 
             def check(status: int, *_: object) -> None:
                 if status:
-                    raise error(operation, status)
+                    raise self.error(operation, status)
 
             function.errcheck = check
         setattr(self, operation, function)
@@ -76,8 +77,12 @@ class Bindings:
         if status in declining:
             self._driver.forget_failure(status)
         elif status:
-            raise self._driver.call_error(operation, status)
+            raise self.error(operation, status)
         return not status
+
+    def optional(self, operation: str, *arguments: Any) -> bool:
+        """Ask for something that an old library or a small device may not have, and say whether it had."""
+        return self.has(operation) and self.answered(operation, *arguments, declining=self._driver.declining)
 
     def discard(self, operation: str, handle: object) -> None:
         """Destroy a handle that only gpurt knows. A failure here must not cost the caller its result."""
@@ -95,6 +100,13 @@ class Bindings:
             function = import_module("_functools").partial(function, *arguments)
         call: Call = function
         return call
+
+    def error(self, operation: str, status: int) -> Exception:
+        """What to raise for a status that an unchecked or prepared call returned."""
+        error = self._driver.error_of(self._table[operation][0], operation, status)
+        if status in self._driver.unsupported_codes and operation not in _STARTING:
+            return gpurt.NotSupportedError(f"{error} This driver or device does not support the call.")
+        return error
 
     def _missing(self, operation: str) -> gpurt.NotSupportedError:
         from .._core.text import printable
@@ -122,26 +134,28 @@ class NativeDriver(Driver):
     table: Table
     out_of_memory_codes: tuple[int, ...]
     unsupported_codes: tuple[int, ...]
+    declining: tuple[int, ...]  # how it says that it has no answer to an optional question
 
     def __init__(self, platform: Platform, library: Library) -> None:
         super().__init__()
         self.platform = platform
         self.library = library
-        self.table = dict(self.table)
-        self.api = Bindings(self)
+        self.api = Bindings(self, self.table)
 
     def library_path(self) -> str:
         return self.library.path
 
-    def error_name(self, code: int) -> str | None:
-        raise NotImplementedError
+    @abstractmethod
+    def error_name(self, code: int) -> str | None: ...
 
     def error(self, operation: str, status: int) -> gpurt.DriverError:
+        return self.error_of(self.table[operation][0], operation, status)
+
+    def error_of(self, call: str, operation: str, status: int) -> gpurt.DriverError:
         from .._core.text import printable
         from .advice import remedy
 
         self.forget_failure(status)
-        call = self.table[operation][0]
         name = self.error_name(status) or "an unknown error"
         number = status if 0 <= status < 1 << 16 else hex(status & 0xFFFFFFFF)
         message = f"{call} failed with {name} ({number}) in {printable(self.library.path)}."
@@ -150,9 +164,3 @@ class NativeDriver(Driver):
             message += " " + advice
         kind = gpurt.OutOfMemoryError if status in self.out_of_memory_codes else gpurt.DriverError
         return kind(message, self.platform.name, call, status, name)
-
-    def call_error(self, operation: str, status: int) -> Exception:
-        error = self.error(operation, status)
-        if status in self.unsupported_codes and operation not in _STARTING:
-            return gpurt.NotSupportedError(f"{error} This driver or device does not support the call.")
-        return error

@@ -6,6 +6,8 @@ The runtime has checked every argument before a driver sees it.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+
 import gpurt
 
 TYPE_CHECKING = False
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
         def pop_range(self) -> None: ...
 
 
-class Driver:
+class Driver(ABC):
     """One vendor's devices. Making one does not start the vendor's driver."""
 
     platform: Platform
@@ -40,63 +42,63 @@ class Driver:
     # What `start` saw when it found no device, for the error message.
     no_device_reason = "its driver lists none"
 
-    def library_path(self) -> str | None:
-        raise NotImplementedError
+    @abstractmethod
+    def library_path(self) -> str | None: ...
 
     def missing_part(self) -> str | None:
         """What else must be installed before the library could find a device. It starts nothing."""
         return None
 
+    @abstractmethod
     def start(self) -> int:
         """Start the driver and count its devices. A broken one raises. It is called once a process."""
-        raise NotImplementedError
 
+    @abstractmethod
     def api_version(self) -> tuple[int, ...] | None:
         """The interface version, which some libraries can tell even after `start` has failed."""
-        raise NotImplementedError
 
+    @abstractmethod
     def properties(self, index: int) -> Properties:
         """Read a device's facts, and create no context."""
-        raise NotImplementedError
 
     def attribute(self, number: int, index: int) -> int:
         raise gpurt.NotSupportedError(f"{self.platform.name} has no numbered attributes: use properties()")
 
+    @abstractmethod
     def can_access_peer(self, index: int, peer: int) -> bool:
         """The two indices differ."""
-        raise NotImplementedError
 
+    @abstractmethod
     def memory_info(self, index: int) -> tuple[int | None, int | None]:
         """Free and total bytes. The device is current."""
-        raise NotImplementedError
 
+    @abstractmethod
     def profiler(self) -> Profiler:
         """The runtime asks once, and makes a device current before `set_collecting`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def execution(self) -> Execution:
         """Streams, events, memory, kernels and graphs. The runtime asks once."""
-        raise NotImplementedError
 
+    @abstractmethod
     def prepare_read(self) -> tuple[Call, Sequence[int]]:
         """A "get_device" call for one thread, and the cell whose item 0 it sets to the current index."""
-        raise NotImplementedError
 
+    @abstractmethod
     def prepare_select(self, index: int) -> Call:
         """A "set_current" call that makes the device current. Preparing it may create a context there."""
-        raise NotImplementedError
 
+    @abstractmethod
     def prepare_bookmark(self) -> tuple[Call, Call]:
         """A "get_current" call that notes exactly what is current, and a "set_current" that puts it back."""
-        raise NotImplementedError
 
+    @abstractmethod
     def prepare_wait(self) -> Call:
         """A "synchronize" call that waits for the current device with the GIL released."""
-        raise NotImplementedError
 
     def forget_failure(self, status: int) -> None:
         """Called after each failed call, for a library that would remember it."""
 
+    @abstractmethod
     def error(self, operation: str, status: int) -> gpurt.DriverError:
         """The error for a call that returned `status`. Prepared calls go by the names above."""
-        raise NotImplementedError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ def with_build_log(error: DriverError, log: bytes) -> DriverError:
     return error._explained(f" The driver's build log:{lines}" if lines else "")
 
 
-class Execution:
+class Execution(ABC):
     """Handles and pointers are ints. The runtime makes the right device current before each call.
 
     The runtime also keeps the order: it never frees what queued work still uses, never asks about an
@@ -28,15 +29,15 @@ class Execution:
     # The handle that means "this thread's own stream", where there is one.
     per_thread_stream: int | None = None
 
-    def default_stream(self, index: int) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def default_stream(self, index: int) -> int: ...
 
+    @abstractmethod
     def create_stream(self, index: int, priority: int) -> int:
         """A stream that does not synchronise with the default one. Any `priority` is clamped."""
-        raise NotImplementedError
 
-    def destroy_stream(self, stream: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def destroy_stream(self, stream: int) -> None: ...
 
     def means_default_stream(self, handle: int) -> bool:
         """Whether other libraries use this handle for "the default stream of whichever device"."""
@@ -46,52 +47,52 @@ class Execution:
         """The device of another library's stream, if the driver can tell."""
         return None
 
-    def stream_done(self, stream: int) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def stream_done(self, stream: int) -> bool: ...
 
-    def synchronize_stream(self, stream: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def synchronize_stream(self, stream: int) -> None: ...
 
-    def create_event(self, index: int, timing: bool) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def create_event(self, index: int, timing: bool) -> int: ...
 
+    @abstractmethod
     def destroy_event(self, event: int) -> None:
         """Queued work may still refer to the event."""
-        raise NotImplementedError
 
     def event_handle(self, event: int) -> int:
         """The vendor's handle, where that is not what `create_event` returned."""
         return event
 
-    def record_event(self, event: int, stream: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def record_event(self, event: int, stream: int) -> None: ...
 
+    @abstractmethod
     def wait_for_event(self, stream: int, event: int) -> None:
         """Make the stream's later work wait for the event's latest record, which may be on another device."""
-        raise NotImplementedError
 
-    def event_done(self, event: int) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def event_done(self, event: int) -> bool: ...
 
-    def synchronize_event(self, event: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def synchronize_event(self, event: int) -> None: ...
 
+    @abstractmethod
     def elapsed_ms(self, start: int, end: int) -> float:
         """Both events are done, timed and on one device."""
-        raise NotImplementedError
 
-    def allocate(self, index: int, nbytes: int) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def allocate(self, index: int, nbytes: int) -> int: ...
 
-    def free(self, index: int, pointer: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def free(self, index: int, pointer: int) -> None: ...
 
+    @abstractmethod
     def allocate_host(self, index: int, nbytes: int) -> int:
         """Pinned host memory that every device can use."""
-        raise NotImplementedError
 
-    def free_host(self, index: int, pointer: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def free_host(self, index: int, pointer: int) -> None: ...
 
     def has_ordered_memory(self, index: int) -> bool:
         """Whether `allocate_ordered` and `free_ordered` work. If not, the runtime allocates at once."""
@@ -107,9 +108,9 @@ class Execution:
         """The device of another library's pointer; None if the driver does not know the pointer."""
         return None
 
+    @abstractmethod
     def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
         """Each side is host memory, or memory of the stream's device."""
-        raise NotImplementedError
 
     def are_connected(self, index: int, other: int) -> bool:
         """Whether `copy_peer` and `wait_for_event` work between two devices. If not, the host steps in."""
@@ -118,12 +119,12 @@ class Execution:
     def copy_peer(self, dst: int, dst_index: int, src: int, src_index: int, nbytes: int, stream: int) -> None:
         self.copy(dst, src, nbytes, stream)
 
-    def fill(self, pointer: int, byte: int, nbytes: int, stream: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def fill(self, pointer: int, byte: int, nbytes: int, stream: int) -> None: ...
 
+    @abstractmethod
     def load_module(self, index: int, image: bytes) -> int:
         """A failure carries the driver's build log."""
-        raise NotImplementedError
 
     def unload_module(self, module: int) -> None:
         """Its kernels go with it."""
@@ -142,11 +143,11 @@ class Execution:
         """Each argument is a ctypes object that holds its value."""
         raise NotImplementedError
 
-    def begin_capture(self, index: int, stream: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def begin_capture(self, index: int, stream: int) -> None: ...
 
-    def end_capture(self, stream: int) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def end_capture(self, stream: int) -> int: ...
 
     def instantiate(self, recording: int) -> int:
         """Turn what `end_capture` gave into a graph that can be launched. It takes the recording over."""
@@ -160,8 +161,8 @@ class Execution:
         """With None, let this thread allocate and free during anyone's capture. The result undoes that."""
         return None
 
-    def launch_graph(self, graph: int, stream: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def launch_graph(self, graph: int, stream: int) -> None: ...
 
-    def destroy_graph(self, graph: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def destroy_graph(self, graph: int) -> None: ...

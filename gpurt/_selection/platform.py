@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from .._api.namespace import import_module
-from .._core.errors import NotAvailableError
 from .._core.platforms import PLATFORMS, lookup
-from .._runtime.devices.registry import candidates, fix_if_started, forced, runtime_for
+from .._runtime.devices.registry import candidates, fix_if_started, nothing_selected, runtime_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,25 +26,6 @@ def predict_with_status(*, verify: bool = False, timeout: float = 30) -> tuple[P
 
 def predict() -> Platform | None:
     return predict_with_status()[0]
-
-
-def require_forced() -> None:
-    """Called when nothing is selected, which is an error in itself if the user named a platform."""
-    if forced() in PLATFORMS:
-        raise nothing_selected()
-
-
-def nothing_selected() -> NotAvailableError:
-    name = forced()
-    if name == "cpu":
-        return NotAvailableError("GPURT_PLATFORM=cpu selects no GPU: unset it to use one")
-    if name:
-        return NotAvailableError(f"GPURT_PLATFORM asks for {name}, but there is {_absence(PLATFORMS[name])}")
-    return NotAvailableError("\n  ".join(["there is no usable GPU", *map(_absence, PLATFORMS.values())]))
-
-
-def _absence(row: Platform) -> str:
-    return str(runtime_for(row).not_available())
 
 
 def platform(name: str | None = None) -> PlatformModule:

@@ -87,7 +87,7 @@ def choose(name: str, asked: object) -> Platform | None:
                 _warn_of_gpus_without_a_library()
             return None
         if selected is None:
-            raise NotAvailableError(f"cannot use {asked!r}: {selection.nothing_selected()}")
+            raise NotAvailableError(f"cannot use {asked!r}: {registry.nothing_selected()}")
         platform = selected
     else:
         platform = lookup(name)

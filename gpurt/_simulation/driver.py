@@ -98,6 +98,9 @@ class SimulatedDriver(ThreadDeviceDriver):
 
         return wait
 
+    def error(self, operation: str, status: int) -> DriverError:
+        return failure(self.platform.name, operation, "UNKNOWN", f"it gave status {status}")
+
     def profiler(self) -> _NoProfiler:
         return _NoProfiler()
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 
 from .._core.record import Record
-from .ffi import BlockingFunction, QuickFunction, close_library, open_library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,12 +47,14 @@ class Library:
 
     def __init__(self, name: str, *, only_if_loaded: bool = False) -> None:
         self._name = name
-        self.handle = self._handle = open_library(name, only_if_loaded)  # ctypes looks for the second name
+        self._blocking = ctypes.CDLL(name, os.RTLD_NOLOAD if only_if_loaded and os.name != "nt" else 0)
+        self.handle: int = self._blocking._handle
+        self._quick = ctypes.PyDLL(name, handle=self.handle)
 
     def function(self, symbol: str, *, hold_gil: bool = False) -> Any:
         """A new ctypes function, or None. Holding the GIL is faster, but only for calls that cannot block."""
         try:
-            return (QuickFunction if hold_gil else BlockingFunction)((symbol, self))
+            return (self._quick if hold_gil else self._blocking)[symbol]
         except AttributeError:
             return None
 
@@ -61,8 +63,6 @@ class Library:
         """The file that the system's loader chose."""
         if os.path.isabs(self._name):
             return self._name
-        import ctypes
-
         handle = ctypes.c_void_p(self.handle)
         if sys.platform == "win32":
             text = ctypes.create_unicode_buffer(32768)
@@ -76,7 +76,7 @@ class Library:
 
     def close(self) -> None:
         """Unload it: a stub left loaded would answer every later open of the real library's name."""
-        close_library(self.handle)
+        ctypes.CDLL(None).dlclose(ctypes.c_void_p(self.handle))
 
 
 class Search:

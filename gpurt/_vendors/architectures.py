@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-KIB = 1024
+_KIB = 1024
 
 
 class Architecture(Record):
@@ -52,9 +52,9 @@ def _nvidia(arch: str, shared_kib: int, threads: int) -> Architecture:
         max_threads_per_multiprocessor=threads,
         max_block_dim=(1024, 1024, 64),
         max_grid_dim=(2**31 - 1, 65535, 65535),
-        shared_memory_per_block=48 * KIB,
-        shared_memory_per_block_optin=optin_kib * KIB,
-        shared_memory_per_multiprocessor=shared_kib * KIB,
+        shared_memory_per_block=48 * _KIB,
+        shared_memory_per_block_optin=optin_kib * _KIB,
+        shared_memory_per_multiprocessor=shared_kib * _KIB,
         registers_per_block=32768 if number in (53, 62) else 65536,
         registers_per_multiprocessor=65536,
     )
@@ -70,10 +70,10 @@ def _amd(arch: str, warp_size: int, shared_kib: int, threads: int | None) -> Arc
         max_threads_per_block=1024,
         max_threads_per_multiprocessor=threads,
         max_block_dim=(1024, 1024, 1024),
-        shared_memory_per_block=shared_kib * KIB,
-        shared_memory_per_block_optin=shared_kib * KIB,
+        shared_memory_per_block=shared_kib * _KIB,
+        shared_memory_per_block_optin=shared_kib * _KIB,
         # From gfx10 on, HIP's multiprocessor is a pair of compute units. It gives the memory of one.
-        shared_memory_per_multiprocessor=shared_kib * KIB if warp_size == 64 else None,
+        shared_memory_per_multiprocessor=shared_kib * _KIB if warp_size == 64 else None,
     )
 
 
@@ -89,8 +89,8 @@ def _intel(arch: str, shared_kib: int | None, threads: int | None) -> Architectu
         max_threads_per_block=threads,
         max_block_dim=(threads, threads, threads) if threads else None,
         max_grid_dim=(2**32 - 1, 2**32 - 1, 2**32 - 1),
-        shared_memory_per_block=shared_kib and shared_kib * KIB,
-        shared_memory_per_block_optin=shared_kib and shared_kib * KIB,
+        shared_memory_per_block=shared_kib and shared_kib * _KIB,
+        shared_memory_per_block_optin=shared_kib and shared_kib * _KIB,
     )
 
 

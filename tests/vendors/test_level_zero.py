@@ -26,7 +26,7 @@ def npus():
 
 
 def test_the_whole_suite_passes_on_an_old_driver():
-    suites = [child.ROOT / "tests" / suite for suite in ("contract", "drivers")]
+    suites = [child.ROOT / "tests" / suite for suite in ("contract", "runtime", "vendors")]
     done = child.python(
         "-m", "pytest", *suites, "-q", "--stand-in=xpu-old", "-k", "xpu-old and not f24", timeout=300
     )

@@ -2,20 +2,40 @@
 
 from __future__ import annotations
 
+from _thread import _local
+
 from ..._core.errors import Error
+from ..._core.lazy import importing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, TypeVar
+    from typing import Any, Protocol, TypeVar
 
     from ..._backend.driver import Call, Driver
+    from ..._core.device_spec import DeviceLike
     from ..execution.streams import Stream
+    from .locator import Locator
     from .runtime import Runtime
 
     Function = TypeVar("Function", bound=Callable[..., Any])
+    Yielded = TypeVar("Yielded", covariant=True)
+
+    class Scoped(Protocol[Yielded]):
+        """What callers see of a guard: a context manager that also decorates functions."""
+
+        def __enter__(self) -> Yielded: ...
+
+        def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
+
+        def __call__(self, function: Function) -> Function: ...
+
 
 _GENERATOR_OR_COROUTINE = 0x20 | 0x80 | 0x200  # code flags
+_OUT_OF_ORDER = (
+    "this guard was entered on another thread, or an outer one has already been left: "
+    "leave guards in order, and do not hold one across a yield or an await"
+)
 
 
 class Level:
@@ -54,8 +74,12 @@ class Decorator:
 
     __slots__ = ()
 
-    def __call__(self: Any, function: Function) -> Function:
-        from functools import wraps
+    def _for_a_call(self) -> Any:
+        return self
+
+    def __call__(self, function: Function) -> Function:
+        with importing:
+            from functools import wraps
 
         if not callable(function):
             raise TypeError(f"only a function can be decorated, not {type(function).__name__}")
@@ -67,7 +91,7 @@ class Decorator:
 
         @wraps(function)
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            with self:
+            with self._for_a_call():
                 return function(*args, **kwargs)
 
         return guarded  # type: ignore[return-value]
@@ -80,8 +104,9 @@ class Guard(Decorator):
     because a second Python frame would cost a quarter of a guard's time.
     """
 
-    __slots__ = ("_index", "_runtime", "_select", "_stream", "_threads", "_waits")
+    __slots__ = ("_index", "_origin", "_runtime", "_select", "_stream", "_threads", "_waits")
     _index: int
+    _origin: tuple[Locator, DeviceLike]  # only where a caller named the device
     _runtime: Runtime
     _select: Call
     _stream: Stream | None
@@ -94,6 +119,22 @@ class Guard(Decorator):
         guard._runtime, guard._threads, guard._index = runtime, runtime.threads, index
         guard._select, guard._stream, guard._waits = guard._select_first, None, False
         return guard
+
+    @classmethod
+    def _of_argument(cls, api: Locator, device: DeviceLike) -> Guard:
+        runtime, index = api.locate(device)
+        runtime.require_driver()
+        guard = cls._of_device(runtime, index)
+        guard._origin = api, device
+        return guard
+
+    def _for_a_call(self) -> Guard:
+        """A decorated function outlives the machine that it was defined on, as under `simulate()`."""
+        if self._stream is not None:
+            return self
+        api, device = self._origin
+        runtime, index = api.locate(device)
+        return runtime.guard(index)
 
     def _with_stream(self, stream: Stream, waits: bool) -> Guard:
         guard = Guard()
@@ -167,10 +208,7 @@ class Guard(Decorator):
             abandoned.append(level)
             level = level.outer
         if level is None:
-            raise Error(
-                "this guard was entered on another thread, or an outer one has already been left: "
-                "leave guards in order, and do not hold one across a yield or an await"
-            )
+            raise Error(_OUT_OF_ORDER)
         for inner in abandoned:
             if inner.guard and inner.guard._stream is not None:
                 thread.streams[inner.guard._index] = inner.displaced
@@ -186,3 +224,31 @@ class Guard(Decorator):
 
     def __repr__(self) -> str:
         return f"<gpurt guard for {self._stream or f'{self._runtime.platform.name}:{self._index}'}>"
+
+
+class _Entered(_local):
+    guards: tuple[Guard, ...] = ()
+
+
+class PendingGuard(Decorator):
+    """A device guard that was made before the driver started. It finds its device at each entry."""
+
+    def __init__(self, api: Locator, device: DeviceLike) -> None:
+        self._api, self._device = api, device
+        self._entered = _Entered()
+
+    def __enter__(self) -> None:
+        runtime, index = self._api.locate(self._device)
+        guard = runtime.guard(index)
+        guard.__enter__()
+        self._entered.guards += (guard,)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        entered = self._entered.guards
+        if not entered:
+            raise Error(_OUT_OF_ORDER)
+        self._entered.guards = entered[:-1]
+        entered[-1].__exit__(kind, error, traceback)
+
+    def __repr__(self) -> str:
+        return f"<gpurt guard for device {self._device!r}>"

@@ -9,8 +9,8 @@ from .guard import Decorator
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..._api.devices import DeviceApi
     from ..._backend.driver import Profiler
+    from .locator import Locator
     from .runtime import Runtime
 
 
@@ -39,7 +39,7 @@ def set_collecting(runtime: Runtime, index: int, *, on: bool) -> bool:
 
 
 class CaptureRange(Decorator):
-    def __init__(self, api: DeviceApi) -> None:
+    def __init__(self, api: Locator) -> None:
         self._api = api
 
     def __enter__(self) -> bool:
@@ -56,7 +56,7 @@ class CaptureRange(Decorator):
 
 
 class NamedRange(Decorator):
-    def __init__(self, api: DeviceApi, name: str) -> None:
+    def __init__(self, api: Locator, name: str) -> None:
         self._api = api
         self._name = c_string(name, "a range's name")
 

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import os
 
-import gpurt
-
+from ..._core.errors import InvalidDeviceError, NotAvailableError
 from ..._core.platforms import PLATFORMS, accepted_names, find
 from .runtime import Runtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..._api.devices import DeviceApi
     from ..._core.platforms import Platform
+    from .locator import Locator
 
 # What an API points at until it has a started runtime: all of its short cuts are empty.
 UNBOUND = Runtime(PLATFORMS["cuda"])
-APIS: dict[str | None, DeviceApi] = {}
+APIS: dict[str | None, Locator] = {}
 
 
 class Scope:
@@ -59,9 +58,7 @@ def forced() -> str | None:
         return value.lower() or None
     if named := find(value):
         return named.name
-    raise gpurt.InvalidDeviceError(
-        f"GPURT_PLATFORM={value!r} is unknown: unset it, or use cpu, {accepted_names()}"
-    )
+    raise InvalidDeviceError(f"GPURT_PLATFORM={value!r} is unknown: unset it, or use cpu, {accepted_names()}")
 
 
 def candidates() -> list[Platform]:
@@ -83,6 +80,25 @@ def start_selected() -> Runtime | None:
     return None
 
 
+def require_forced() -> None:
+    """Called when nothing is selected, which is an error in itself if the user named a platform."""
+    if forced() in PLATFORMS:
+        raise nothing_selected()
+
+
+def nothing_selected() -> NotAvailableError:
+    name = forced()
+    if name == "cpu":
+        return NotAvailableError("GPURT_PLATFORM=cpu selects no GPU: unset it to use one")
+    if name:
+        return NotAvailableError(f"GPURT_PLATFORM asks for {name}, but there is {_absence(PLATFORMS[name])}")
+    return NotAvailableError("\n  ".join(["there is no usable GPU", *map(_absence, PLATFORMS.values())]))
+
+
+def _absence(row: Platform) -> str:
+    return str(runtime_for(row).not_available())
+
+
 def fix_if_started(runtime: Runtime) -> None:
     if runtime.count or runtime.broken:
         scope().selected = runtime
@@ -91,6 +107,7 @@ def fix_if_started(runtime: Runtime) -> None:
 def _unbind_apis() -> None:
     for api in list(APIS.values()):
         api.runtime = UNBOUND
+        api.guards.clear()
 
 
 def _every_runtime() -> list[Runtime]:
@@ -105,6 +122,8 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     for runtime in _every_runtime():
         runtime.after_fork()
+    for api in APIS.values():
+        api.guards.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -12,6 +12,7 @@ import gpurt
 
 from ..._api.namespace import import_module
 from ..._system.loader import Search
+from .guard import Guard, ThreadState
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from ..._core.platforms import Platform
     from ..._core.properties import Properties
     from ..execution.tracker import Workspace
-    from .guard import Guard, ThreadState
 
 TAKE_SLOW_PATH = -1
 
@@ -169,8 +169,6 @@ class Runtime:
     def thread(self) -> ThreadState:
         state: ThreadState | None = getattr(self.threads, "state", None)
         if state is None:
-            from .guard import ThreadState
-
             self.require_driver()
             state = self.threads.state = ThreadState(self)
             self.orphans.clear()
@@ -202,8 +200,6 @@ class Runtime:
     def guard(self, index: int) -> Guard:
         if guard := self.guards.get(index):
             return guard
-        from .guard import Guard
-
         self.require_driver()
         return self.guards.setdefault(index, Guard._of_device(self, index))
 

@@ -17,10 +17,10 @@ from .streams import Stream, StreamLike, await_producer, queue_for, require_plat
 from .tracker import Workspace, workspace_of
 
 if TYPE_CHECKING:
-    from ..._api.devices import DeviceApi
+    from ..devices.locator import Locator
 
 
-def copy(api: DeviceApi, dst: object, src: object, stream: StreamLike, non_blocking: bool) -> None:
+def copy(api: Locator, dst: object, src: object, stream: StreamLike, non_blocking: bool) -> None:
     space = _space_among(api, dst, src, stream)
     target, target_producer = as_buffer(dst, space, "the destination", writable=True)
     source, source_producer = as_buffer(src, space, "the source")
@@ -54,7 +54,7 @@ def copy(api: DeviceApi, dst: object, src: object, stream: StreamLike, non_block
         _run(queue, [target, source], lambda: space.work.copy(*ends), non_blocking)
 
 
-def _copy_through_host(api: DeviceApi, target: Buffer, source: Buffer, queue: Queue) -> None:
+def _copy_through_host(api: Locator, target: Buffer, source: Buffer, queue: Queue) -> None:
     """For devices that cannot reach each other. The host must wait, so this always blocks."""
     queue.synchronize()
     if target._memory.on_host or source._memory.on_host:
@@ -68,7 +68,7 @@ def _copy_through_host(api: DeviceApi, target: Buffer, source: Buffer, queue: Qu
         copy(api, target[part], staging, None, False)
 
 
-def memset(api: DeviceApi, buffer: object, byte: int, stream: StreamLike, non_blocking: bool) -> None:
+def memset(api: Locator, buffer: object, byte: int, stream: StreamLike, non_blocking: bool) -> None:
     byte = integer(byte, "the byte", 0, 255)
     space = _space_among(api, buffer, stream)
     target, producer = as_buffer(buffer, space, "the buffer", writable=True)
@@ -108,7 +108,7 @@ def _run(queue: Queue, buffers: Sequence[Buffer], action: Callable[[], None], no
             memory.users.clear()  # its work is done, so nothing need hold it
 
 
-def _space_among(api: DeviceApi, *arguments: object) -> Workspace:
+def _space_among(api: Locator, *arguments: object) -> Workspace:
     for argument in arguments:
         if isinstance(argument, Buffer | Stream):
             return space_of(api, argument._space(), f"the {type(argument).__name__.lower()}")

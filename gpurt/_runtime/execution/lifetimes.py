@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 from ..._core.errors import Error
 
 if TYPE_CHECKING:
-    from ..._api.devices import DeviceApi
+    from ..devices.locator import Locator
     from .stream_state import Fence, Queue
     from .tracker import Workspace
 
@@ -133,7 +133,7 @@ class Owner:
     """The base of the public objects. Collecting one closes the resource that it owns, if any."""
 
     __slots__ = ("__weakref__", "_owned")
-    _api: ClassVar[DeviceApi]  # whose devices a constructor's arguments mean
+    _api: ClassVar[Locator]  # whose devices a constructor's arguments mean
     _owned: Any
 
     def __del__(self) -> None:

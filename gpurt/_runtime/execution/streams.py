@@ -12,8 +12,8 @@ from .stream_state import Queue
 from .tracker import Workspace, workspace_of
 
 if TYPE_CHECKING:
-    from ..._api.devices import DeviceApi
     from ..._core.device_spec import DeviceLike
+    from ..devices.locator import Locator
     from .events import Event
 
 
@@ -193,7 +193,7 @@ def queue_for(stream: StreamLike, space: Workspace, index: int) -> Queue:
     return queue
 
 
-def locate_queue(api: DeviceApi, stream: StreamLike) -> Queue:
+def locate_queue(api: Locator, stream: StreamLike) -> Queue:
     """The same, for a call that has no other object to tell its platform and device."""
     if isinstance(stream, Stream):
         space = space_of(api, stream._queue.space, "the stream")
@@ -202,7 +202,7 @@ def locate_queue(api: DeviceApi, stream: StreamLike) -> Queue:
     return queue_for(stream, workspace_of(runtime), index)
 
 
-def space_of(api: DeviceApi, space: Workspace, what: str) -> Workspace:
+def space_of(api: Locator, space: Workspace, what: str) -> Workspace:
     """The top level follows an object to its platform; a platform's module takes only its own."""
     if api.platform and api.platform is not space.runtime.platform:
         raise InvalidDeviceError(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p, create_string_buffer
+
 from ..._backend.bindings import Returns
 from ..._core.properties import decode, format_uuid
-from ..._system.ffi import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p, create_string_buffer
 from ..._system.loader import LibrarySpec
 from ..cuda_like.driver import CudaLikeDriver
 
@@ -126,7 +127,7 @@ class HipDriver(CudaLikeDriver):
         getattr(self.api, operation)(struct, index)
         arch, *features = decode(bytes(struct)[offset : offset + 256]).split(":")
         raw = create_string_buffer(16)
-        has_uuid = self.optional("uuid", raw, index) and raw.value != b"XX"
+        has_uuid = self.api.optional("uuid", raw, index) and raw.value != b"XX"
         fields.update(
             arch=arch or None, arch_features=tuple(features), uuid=format_uuid(raw.raw) if has_uuid else None
         )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from ctypes import byref, c_int, c_size_t, create_string_buffer
+
 from ..._backend.bindings import NativeDriver
 from ..._core.dtypes import native_dtypes
 from ..._core.properties import Properties, decode, format_pci_address
-from ..._system.ffi import byref, c_int, c_size_t, create_string_buffer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,17 +25,13 @@ CUDA_ERROR_NOT_SUPPORTED = 801
 class CudaLikeDriver(NativeDriver):
     out_of_memory_codes = (CUDA_ERROR_OUT_OF_MEMORY,)
     unsupported_codes = (CUDA_ERROR_NOT_SUPPORTED,)
+    declining = (CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED)
     # A field of `Properties`, and the attribute or attributes that hold it.
     attributes: dict[str, int | tuple[int, ...]]
 
+    @abstractmethod
     def identity(self, index: int, fields: dict[str, Any]) -> None:
         """Add `arch`, `uuid` and whatever else no attribute gives."""
-        raise NotImplementedError
-
-    def optional(self, operation: str, *arguments: Any) -> bool:
-        """Ask for a figure that an old library or a small device may not have."""
-        declining = (CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED)
-        return self.api.has(operation) and self.api.answered(operation, *arguments, declining=declining)
 
     def start(self) -> int:
         count = c_int()
@@ -74,7 +72,7 @@ class CudaLikeDriver(NativeDriver):
             platform=self.platform.name,
             index=index,
             name=name,
-            pci_bus_id=_pci_address(text.value) if self.optional("pci_bus_id", text, 32, index) else None,
+            pci_bus_id=_pci_address(text.value) if self.api.optional("pci_bus_id", text, 32, index) else None,
             total_memory=total.value or None,
             dtypes=native_dtypes(fields["arch"] or ""),
             **fields,
@@ -82,7 +80,7 @@ class CudaLikeDriver(NativeDriver):
 
     def optional_attribute(self, number: int, index: int) -> int | None:
         value = c_int()
-        return value.value if self.optional("attribute", value, number, index) else None
+        return value.value if self.api.optional("attribute", value, number, index) else None
 
     def attribute(self, number: int, index: int) -> int:
         value = c_int()

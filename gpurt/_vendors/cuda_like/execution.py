@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from ctypes import addressof, byref, c_float, c_int, c_void_p
 from struct import Struct
 from typing import TYPE_CHECKING, Any
 
+from ..._backend.bindings import Bindings
 from ..._backend.execution import Dim3, Execution
 from ..._backend.host_memory import created, made
 from .driver import CUDA_ERROR_INVALID_VALUE
@@ -45,9 +47,8 @@ class CudaLikeExecution(Execution):
     device_pointer: Any  # its C type
 
     def __init__(self, driver: CudaLikeDriver) -> None:
-        driver.table.update(self.table)
         self.driver = driver
-        self.api = driver.api
+        self.api = Bindings(driver, self.table)
         self._ordered_memory: dict[int, bool] = {}
         self._launch: Any = self.api.prepare("launch", may_block=True)
         self._record = self.api.unchecked("record_event")
@@ -73,8 +74,8 @@ class CudaLikeExecution(Execution):
     def stream_device(self, stream: int) -> int | None:
         return None if stream == self.per_thread_stream else self.ask_stream_device(stream)
 
-    def ask_stream_device(self, stream: int) -> int | None:
-        raise NotImplementedError
+    @abstractmethod
+    def ask_stream_device(self, stream: int) -> int | None: ...
 
     def stream_done(self, stream: int) -> bool:
         return self.api.answered("query_stream", stream, declining=(CUDA_ERROR_NOT_READY,))
@@ -90,7 +91,7 @@ class CudaLikeExecution(Execution):
 
     def record_event(self, event: int, stream: int) -> None:
         if status := self._record(event, stream):
-            raise self.driver.call_error("record_event", status)
+            raise self.api.error("record_event", status)
 
     def wait_for_event(self, stream: int, event: int) -> None:
         self.api.wait_for_event(stream, event, 0)
@@ -160,10 +161,10 @@ class CudaLikeExecution(Execution):
             _pointer(kernel), x, y, z, width, height, depth, shared_memory, _pointer(stream), addresses, None
         )
         if status:
-            raise self.driver.call_error("launch", status)
+            raise self.api.error("launch", status)
 
-    def prepare_launch(self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def prepare_launch(self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int) -> None: ...
 
     def begin_capture(self, index: int, stream: int) -> None:
         # The other modes would have the driver break a capture over calls that the runtime knows to be safe.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ctypes import POINTER, c_char, c_int32, c_int64, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 
-from ..._backend.bindings import Returns
 from .structs import plain, tagged, words
 
 TYPE_CHECKING = False
@@ -155,7 +154,6 @@ FUNCTIONS: Table = {
         Count,
         POINTER(ze_driver_extension_properties_t),
     ),
-    "default_context": ("zeDriverGetDefaultContext", Returns(Handle), Handle),
     "count": ("zeDeviceGet", Handle, Count, POINTER(Handle)),
     "properties": ("zeDeviceGetProperties", Handle, POINTER(ze_device_properties_t)),
     "compute_properties": ("zeDeviceGetComputeProperties", Handle, POINTER(ze_device_compute_properties_t)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
+from ..._backend.bindings import Bindings
 from ..._backend.execution import Execution
 from ..._backend.host_memory import created
 from . import execution_abi
@@ -17,10 +18,11 @@ NO_EVENTS = (None, 0, None)
 
 
 class BaseExecution(Execution):
+    table = execution_abi.FUNCTIONS
+
     def __init__(self, driver: LevelZeroDriver) -> None:
-        driver.table.update(execution_abi.FUNCTIONS)
         self.driver = driver
-        self.api = driver.api
+        self.api = Bindings(driver, self.table)
         self.devices = driver.devices
         # Appends to a list, and a kernel's arguments, are not thread safe. No wait happens under this lock.
         self.lock = threading.RLock()

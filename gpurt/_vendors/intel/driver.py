@@ -48,6 +48,7 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
     table = abi.FUNCTIONS
     out_of_memory_codes = (abi.ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, abi.ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)
     unsupported_codes = (abi.ZE_RESULT_ERROR_UNSUPPORTED_FEATURE,)
+    declining = DECLINED
 
     def __init__(self, platform: Platform, library: Library) -> None:
         super().__init__(platform, library)

@@ -95,7 +95,7 @@ class EventExecution(BaseExecution):
             ticks = self._ticks(last) - self._ticks(first)
         properties = abi.ze_device_properties_t()
         properties.stype = execution_abi.ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2  # gives ticks a second
-        self.api.properties(self.devices[first.index].handle, properties)
+        self.driver.api.properties(self.devices[first.index].handle, properties)
         period = 1 << (properties.kernelTimestampValidBits or 64)
         ticks %= period
         if first.stream != last.stream and ticks > period // 2:  # only one stream guarantees the order

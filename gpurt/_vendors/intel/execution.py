@@ -123,7 +123,7 @@ class LevelZeroExecution(EventExecution, KernelExecution):
             execution_abi.ZE_RECORD_REPLAY_GRAPH_EXT_NAME,
             execution_abi.ze_record_replay_graph_ext_properties_t,
         )
-        if not extension(self.api, self.devices[index], name, struct).graphFlags:
+        if not extension(self.driver.api, self.devices[index], name, struct).graphFlags:
             raise NotSupportedError(
                 f"xpu:{index} cannot capture: its driver lacks {name.decode()} (spec 1.17). Update it."
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ctypes import POINTER, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import TYPE_CHECKING
 
+from ..._backend.bindings import Returns
 from .abi import Count, Handle
 from .structs import plain, tagged, words
 
@@ -109,6 +110,7 @@ Out = POINTER(Handle)
 _EVENTS = (Handle, c_uint32, POINTER(Handle))  # each append ends so: one to signal, and a list to wait for
 
 FUNCTIONS: Table = {
+    "default_context": ("zeDriverGetDefaultContext", Returns(Handle), Handle),
     "create_context": ("zeContextCreate", Handle, POINTER(ze_context_desc_t), Out),
     "queue_groups": (
         "zeDeviceGetCommandQueueGroupProperties",

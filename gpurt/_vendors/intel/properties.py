@@ -116,7 +116,7 @@ def _xe_cores(api: Bindings, device: Device) -> int:
 
 def _pci_address(api: Bindings, device: Device) -> str | None:
     pci = abi.ze_pci_ext_properties_t()
-    if not (api.has("pci") and api.answered("pci", device.handle, pci, declining=DECLINED)):
+    if not api.optional("pci", device.handle, pci):
         return None
     return format_pci_address(pci.address.domain, pci.address.bus, pci.address.device, pci.address.function)
 

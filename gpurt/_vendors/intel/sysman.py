@@ -6,6 +6,7 @@ import ctypes
 import os
 from ctypes import POINTER, c_char_p, c_int32, c_uint8, c_uint32, c_uint64
 
+from ..._backend.bindings import Bindings
 from ..._core.errors import DriverError, NotSupportedError
 from . import abi
 from .abi import Count, Handle
@@ -54,9 +55,10 @@ _CANNOT_TELL = (*DECLINED, abi.ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS, abi.ZE_
 
 
 class Sysman:
+    table = FUNCTIONS
+
     def __init__(self, driver: LevelZeroDriver) -> None:
-        driver.table.update(FUNCTIONS)
-        self._api = driver.api
+        self.api = Bindings(driver, self.table)
         self._drivers: list[int] | None = None
 
     def free_memory(self, device: Device) -> int | None:
@@ -64,7 +66,7 @@ class Sysman:
             modules = self._modules(device)
             states = [zes_mem_state_t() for _ in modules]
             for module, state in zip(modules, states, strict=True):
-                self._api.module_state(module, state)
+                self.api.module_state(module, state)
         except NotSupportedError:
             return None
         except DriverError as error:
@@ -76,9 +78,9 @@ class Sysman:
     def _modules(self, device: Device) -> list[int]:
         card, tile = self._locate(device)
         found = []
-        for module in listed(self._api.memory_modules, Handle, card) if card else ():
+        for module in listed(self.api.memory_modules, Handle, card) if card else ():
             place = zes_mem_properties_t()
-            self._api.module_place(module, place)
+            self.api.module_place(module, place)
             if tile is None or not place.onSubdevice or place.subdeviceId == tile:
                 found.append(module)
         return found
@@ -88,13 +90,13 @@ class Sysman:
         if _legacy_mode():  # then zesInit must not be called, and the core handle serves
             return device.handle, _tile_of(device)
         if self._drivers is None:
-            started = self._api.answered("sysman_init", 0, declining=_CANNOT_TELL)
-            self._drivers = listed(self._api.sysman_drivers, Handle) if started else []
+            started = self.api.answered("sysman_init", 0, declining=_CANNOT_TELL)
+            self._drivers = listed(self.api.sysman_drivers, Handle) if started else []
         # Sysman ignores masks and has its own order, so only the UUID pairs the two.
         uuid, card, is_tile, tile = zes_uuid_t(device.basics.uuid), Handle(), c_uint8(), c_uint32()
         not_this_driver = (*_CANNOT_TELL, abi.ZE_RESULT_ERROR_INVALID_ARGUMENT)
         for driver in self._drivers:
-            if self._api.answered(
+            if self.api.answered(
                 "sysman_device", driver, uuid, card, is_tile, tile, declining=not_this_driver
             ):
                 return card.value, tile.value if is_tile.value else None

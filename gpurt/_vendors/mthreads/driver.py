@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from ..._system.loader import LibrarySpec
 from ..nvidia import driver as cuda
+from .symbols import renamed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..._backend.bindings import Table
     from ..._backend.driver import Profiler
     from ..._backend.execution import Execution
-
-
-def renamed(table: Table) -> Table:
-    return {operation: ("mu" + symbol[2:], *types) for operation, (symbol, *types) in table.items()}
 
 
 FUNCTIONS = renamed(cuda.FUNCTIONS)
@@ -32,7 +28,7 @@ class MusaDriver(cuda.CudaDriver):
         return CudaProfiler(self)  # MTTX, the counterpart of NVTX, has no library to load
 
     def execution(self) -> Execution:
-        from ..nvidia.execution import MusaExecution
+        from .execution import MusaExecution
 
         return MusaExecution(self)
 

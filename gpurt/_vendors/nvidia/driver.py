@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, create_string_buffer
+
 from ..._backend.bindings import bind
 from ..._core.properties import decode, format_uuid
-from ..._system.ffi import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, create_string_buffer
 from ..._system.loader import LibrarySpec
 from ..cuda_like.driver import CudaLikeDriver
 
@@ -135,7 +136,7 @@ class CudaDriver(CudaLikeDriver):
         capability = fields["compute_capability"]
         fields["arch"] = capability and f"{self.arch_prefix}_{capability[0]}{capability[1]}"
         raw = create_string_buffer(16)
-        self.optional("uuid" if self.api.has("uuid") else "card_uuid", raw, index)
+        self.api.optional("uuid" if self.api.has("uuid") else "card_uuid", raw, index)
         fields["uuid"] = format_uuid(raw.raw)
 
     def context(self, index: int) -> int:

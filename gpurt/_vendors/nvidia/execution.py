@@ -1,4 +1,4 @@
-"""Work on CUDA and MUSA."""
+"""Streams, memory, kernels and graphs on CUDA."""
 
 from __future__ import annotations
 
@@ -21,10 +21,8 @@ from typing import TYPE_CHECKING
 from ..._backend.execution import Dim3, with_build_log
 from ..._backend.host_memory import created, made
 from ..._core.errors import DriverError
-from ..._system import ffi as _ffi
 from ..cuda_like.driver import CUDA_ERROR_INVALID_VALUE
 from ..cuda_like.execution import CudaLikeExecution
-from ..mthreads.driver import renamed
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table
@@ -80,7 +78,6 @@ FUNCTIONS: Table = {
     "launch_graph": ("cuGraphLaunch", Handle, Handle),
     "destroy_graph": ("cuGraphExecDestroy", Handle),
 }
-MUSA_FUNCTIONS = renamed(FUNCTIONS)
 
 
 class CudaExecution(CudaLikeExecution):
@@ -98,10 +95,10 @@ class CudaExecution(CudaLikeExecution):
 
     def ask_stream_device(self, stream: int) -> int | None:
         context = created(self.api.stream_context, stream)
-        index = _ffi.c_int()
+        index = c_int()
         self.api.push_context(context)
         try:
-            self.api.get_device(index)
+            self.driver.api.get_device(index)
         finally:
             self.api.discard("pop_context", Handle())
         return index.value
@@ -148,7 +145,7 @@ class CudaExecution(CudaLikeExecution):
         if status in self.driver.unsupported_codes:
             return None
         if status != CUDA_ERROR_INVALID_VALUE:  # which marks the end of the list
-            raise self.driver.error("parameter_info", status)
+            raise self.api.error("parameter_info", status)
         return sizes
 
     def prepare_launch(self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int) -> None:
@@ -157,10 +154,5 @@ class CudaExecution(CudaLikeExecution):
             with self._limits_lock:
                 limit = max(shared_memory, self._shared_memory_limits.get(kernel, 0))
                 attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                if self.driver.optional("set_kernel_attribute", kernel, attribute, limit):
+                if self.api.optional("set_kernel_attribute", kernel, attribute, limit):
                     self._shared_memory_limits[kernel] = limit
-
-
-class MusaExecution(CudaExecution):
-    table = MUSA_FUNCTIONS
-    has_array_interface = False

@@ -1,0 +1,11 @@
+"""Streams, memory, kernels and graphs on MUSA."""
+
+from ..nvidia import execution as cuda
+from .symbols import renamed
+
+FUNCTIONS = renamed(cuda.FUNCTIONS)
+
+
+class MusaExecution(cuda.CudaExecution):
+    table = FUNCTIONS
+    has_array_interface = False
