@@ -16,8 +16,18 @@ __all__ = ["simulate"]
 def simulate(name: str | os.PathLike[str]) -> Iterator[None]:
     """Put a simulated machine in the real one's place, for every thread and for child processes.
 
-    `name` is a catalogue entry such as "h100" or "mi300x:8", or the path of a report saved by
-    `gpurt --json`. Blocks nest, and each starts with its drivers not yet started.
+    Blocks nest, and each starts with its drivers not yet started.
+
+    Args:
+        name: A catalogue entry such as "h100" or "mi300x:8", or the path of a report from `gpurt --json`.
+
+    Raises:
+        Error: The name is neither an entry nor a readable report. The message lists the entries.
+
+    Example:
+        >>> with gpurt.testing.simulate("mi300x:8"):
+        ...     gpurt.device_count()
+        8
     """
     value = os.fsdecode(name)
     if not isinstance(name, str):

@@ -58,7 +58,19 @@ class DeviceApi(Locator):
         return device_api, (self.platform and self.platform.name,)
 
     def available(self, *, verify: bool = False, timeout: float = 30) -> bool:
-        """Whether there is a usable GPU. It starts no driver here; `verify` has a child process ask one."""
+        """Say whether there is a usable GPU. It starts no driver, nor raises for the machine's state.
+
+        It answers at once where the OS leaves no doubt, so `True` can be a prediction. Otherwise
+        a child process asks the driver. Once the driver has started in this process, that is the answer.
+
+        Args:
+            verify: Have a child process ask the driver, rather than predict.
+            timeout: The seconds to allow that child.
+
+        Example:
+            >>> gpurt.available()
+            True
+        """
         with importing:
             from .._probe.availability import status
             from .._selection.platform import predict_with_status
@@ -68,7 +80,15 @@ class DeviceApi(Locator):
         return status(self.platform, verify=verify, timeout=timeout) == "ok"
 
     def device_count(self) -> int:
-        """How many devices this process sees: 0 with no library or no device. A broken driver raises."""
+        """Count the devices that this process sees: 0 if there is no library or no device.
+
+        Raises:
+            DriverError: The driver is there but does not start.
+            NotAvailableError: `GPURT_PLATFORM` names a platform that is absent.
+
+        Example:
+            >>> names = [gpurt.properties(index).name for index in range(gpurt.device_count())]
+        """
         if self.runtime.count:
             return self.runtime.count
         if self.platform:
@@ -78,16 +98,51 @@ class DeviceApi(Locator):
         return count and self.started().count
 
     def properties(self, device: DeviceLike = None) -> Properties:
-        """A device's fixed facts. They are cached, and no context is created."""
+        """Give a device's fixed facts, such as its name and limits. They are cached, and need no context.
+
+        Args:
+            device: The device; by default the current one.
+
+        Raises:
+            InvalidDeviceError: There is no such device.
+            NotAvailableError: There is no GPU.
+
+        Example:
+            >>> with gpurt.testing.simulate("mi300x"):
+            ...     gpurt.properties().arch
+            'gfx942'
+        """
         runtime, index = self.locate(device)
         return runtime.properties(index)
 
     def compute_capability(self, device: DeviceLike = None) -> tuple[int, int] | None:
-        """The vendor's own `(major, minor)`, if it tells. To compare vendors, use `arch` or `dtypes`."""
+        """Give the vendor's own `(major, minor)` for a device, or `None`. On Intel it is the IP version.
+
+        AMD's gfx90a and an H100 are both 9.0, so choose code by its `arch` or `dtypes`.
+
+        Args:
+            device: The device; by default the current one.
+
+        Raises:
+            InvalidDeviceError: There is no such device.
+
+        Example:
+            >>> with gpurt.testing.simulate("t4"):
+            ...     gpurt.compute_capability()
+            (7, 5)
+        """
         return self.properties(device).compute_capability
 
     def current_device(self) -> int:
-        """The index of this thread's current device; 0 if it has no context yet."""
+        """Give the index of this thread's current device. It is 0 until something sets another.
+
+        Raises:
+            NotAvailableError: There is no GPU.
+
+        Example:
+            >>> gpurt.current_device()
+            0
+        """
         try:
             thread = self.runtime.threads.state
         except AttributeError:
@@ -101,7 +156,19 @@ class DeviceApi(Locator):
         return thread.cell[0]  # type: ignore[no-any-return]
 
     def set_device(self, device: DeviceLike) -> None:
-        """Make a device current on this thread."""
+        """Make a device current on this thread. To switch for a while only, use `device`.
+
+        Args:
+            device: The device.
+
+        Raises:
+            InvalidDeviceError: There is no such device.
+
+        Example:
+            >>> gpurt.set_device(1)
+            >>> gpurt.current_device()
+            1
+        """
         runtime = self.runtime
         try:
             select = runtime.selectors[device] if type(device) is int else None
@@ -114,7 +181,23 @@ class DeviceApi(Locator):
             raise runtime.driver.error("set_current", status)
 
     def device(self, device: DeviceLike) -> Scoped[None]:
-        """A context manager and decorator that makes a device current, then restores what was there."""
+        """Make a device current for a `with` block or a decorated function, then restore what was there.
+
+        The guard nests, and threads can share it. Do not hold one across an `await`.
+        Making a guard starts no driver, so a decorator is safe at import.
+
+        Args:
+            device: The device.
+
+        Raises:
+            InvalidDeviceError: There is no such device.
+            TypeError: It is used to decorate a generator or a coroutine.
+
+        Example:
+            >>> with gpurt.device(1):
+            ...     gpurt.current_device()
+            1
+        """
         if type(device) is int:
             try:
                 return self.guards[device]
@@ -127,7 +210,18 @@ class DeviceApi(Locator):
         return self.guards.setdefault(device, guard) if type(device) is int else guard
 
     def synchronize(self, device: DeviceLike = None) -> None:
-        """Wait for all of this process's work on a device, with the GIL released."""
+        """Wait for all of this process's work on a device. Other Python threads run meanwhile.
+
+        Args:
+            device: The device; by default the current one.
+
+        Raises:
+            DriverError: The work failed.
+            Error: A capture is under way.
+
+        Example:
+            >>> gpurt.synchronize()
+        """
         if device is None:
             wait = self.runtime.quick_wait
             status = wait()
@@ -139,7 +233,20 @@ class DeviceApi(Locator):
         runtime.synchronize(index)
 
     def memory_info(self, device: DeviceLike = None) -> MemoryInfo:
-        """`(free, total)` in bytes, as of now. `free` is None where the driver cannot tell."""
+        """Give a device's free and total memory in bytes, as of now.
+
+        Args:
+            device: The device; by default the current one.
+
+        Returns:
+            The named pair `(free, total)`. `free` is `None` where the driver cannot tell.
+
+        Raises:
+            InvalidDeviceError: There is no such device.
+
+        Example:
+            >>> free, total = gpurt.memory_info()
+        """
         with importing:
             from .._runtime.devices.memory_info import MemoryInfo
 
@@ -148,29 +255,85 @@ class DeviceApi(Locator):
             return MemoryInfo(*runtime.driver.memory_info(index))
 
     def profiler_start(self) -> bool:
-        """Open the capture range of the vendor's profiler, and say whether there was a hook to call."""
+        """Tell the vendor's profiler to start collecting.
+
+        Returns:
+            Whether there was a hook to call. With none, nothing happens.
+
+        Example:
+            >>> hooked = gpurt.profiler_start()
+            >>> hooked = gpurt.profiler_stop()
+        """
         return set_collecting(*self.locate(None), on=True)
 
     def profiler_stop(self) -> bool:
-        """Close the capture range of the vendor's profiler, and say whether there was a hook to call."""
+        """Tell the vendor's profiler to stop collecting.
+
+        Returns:
+            Whether there was a hook to call. With none, nothing happens.
+
+        Example:
+            >>> hooked = gpurt.profiler_stop()
+        """
         return set_collecting(*self.locate(None), on=False)
 
     def profiler(self) -> CaptureRange:
-        """A context manager for the profiler's capture range. It yields whether there was a hook to call."""
+        """Have the vendor's profiler collect during a `with` block, which yields whether there is a hook.
+
+        Example:
+            >>> with gpurt.profiler():
+            ...     gpurt.memset(gpurt.malloc(1024), 0)
+        """
         return CaptureRange(self)
 
     def profiler_range(self, name: str) -> NamedRange:
-        """A context manager and decorator that marks a named range for the vendor's profiler."""
+        """Mark a `with` block or a decorated function as a named range in the vendor's profiler.
+
+        Args:
+            name: The name to show on the profiler's timeline.
+
+        Raises:
+            TypeError: The name is not text.
+
+        Example:
+            >>> with gpurt.profiler_range("clear"):
+            ...     gpurt.memset(gpurt.malloc(1024), 0)
+        """
         return NamedRange(self, name)
 
     def attribute(self, number: int, device: DeviceLike = None) -> int:
-        """One of the vendor's numbered attributes, for what `Properties` lacks."""
+        """Read one of the vendor's numbered device attributes, for what `Properties` lacks.
+
+        Args:
+            number: The attribute's number in the vendor's header.
+            device: The device; by default the current one.
+
+        Raises:
+            DriverError: The driver does not know that number.
+            NotSupportedError: The device is Intel's or is simulated, and so has no numbered attributes.
+
+        Example:
+            >>> gpurt.cuda.attribute(10)  # CU_DEVICE_ATTRIBUTE_WARP_SIZE
+            32
+        """
         number = integer(number, "an attribute's number", 0, (1 << 31) - 1)
         runtime, index = self.locate(device)
         return runtime.require_driver().attribute(number, index)
 
     def can_access_peer(self, a: DeviceLike, b: DeviceLike) -> bool:
-        """Whether device `a` can address the memory of device `b`. A device is not its own peer."""
+        """Say whether one device can address the memory of another. A device is not its own peer.
+
+        Args:
+            a: The device that would read or write.
+            b: The device that holds the memory.
+
+        Raises:
+            InvalidDeviceError: One does not exist, or they are on different platforms.
+
+        Example:
+            >>> gpurt.can_access_peer(0, 0)
+            False
+        """
         (runtime, index), (other, peer) = self.locate(a), self.locate(b)
         if runtime is not other:
             raise gpurt.InvalidDeviceError(
@@ -180,7 +343,16 @@ class DeviceApi(Locator):
         return index != peer and driver.can_access_peer(index, peer)
 
     def library_path(self) -> str | None:
-        """The path of the vendor's library that is in use, or None if there is none. It starts nothing."""
+        """Give the path of the vendor's library that is in use, or `None`. This does not start the driver.
+
+        Raises:
+            NotAvailableError: `GPURT_PLATFORM` names a platform that is absent.
+
+        Example:
+            >>> with gpurt.testing.simulate("h100"):
+            ...     gpurt.library_path()
+            '<simulated h100...>'
+        """
         platform = self.platform or _predict()
         if platform is None:
             require_forced()
@@ -189,14 +361,30 @@ class DeviceApi(Locator):
         return driver.library_path() if driver else None
 
     def is_initialized(self) -> bool:
-        """Whether gpurt has started the driver in this process, and found a device."""
+        """Say whether gpurt has started the driver in this process, and found a device.
+
+        Example:
+            >>> count = gpurt.device_count()
+            >>> gpurt.is_initialized()
+            True
+        """
         started = [runtime.platform for runtime in list(scope().runtimes.values()) if runtime.count]
         if self.platform is None:
             forced()
         return bool(started) and (self.platform or _predict()) in started
 
     def api_version(self) -> tuple[int, ...]:
-        """The interface version of the vendor's library, such as `(13, 2)`; not the kernel module's."""
+        """Give the interface version of the vendor's library. It is not the kernel module's, nor the SDK's.
+
+        Raises:
+            NotAvailableError: There is no library.
+            NotSupportedError: The library does not tell.
+
+        Example:
+            >>> with gpurt.testing.simulate("h100"):
+            ...     gpurt.api_version()
+            (13, 0)
+        """
         runtime = runtime_for(self.platform) if self.platform else self.started()
         try:
             runtime.start()

@@ -66,33 +66,105 @@ class ExecutionApi:
         return stream if isinstance(stream, Stream) else borrow(queue, stream)
 
     def current_stream(self, device: DeviceLike = None) -> Stream:
-        """This thread's current stream on a device. It is gpurt's own notion: no driver has one."""
+        """Give this thread's current stream on a device: the one that calls use when they are given none.
+
+        Args:
+            device: The device; by default the current one.
+
+        Raises:
+            InvalidDeviceError: There is no such device.
+
+        Example:
+            >>> gpurt.current_stream() == gpurt.default_stream()
+            True
+        """
         space, index = self._locate(device)
         return space.runtime.thread().streams.get(index) or borrow(space.default_queue(index))
 
     def default_stream(self, device: DeviceLike = None) -> Stream:
-        """The stream that is current on a device until another is set."""
+        """Give the stream that is current on a device until another is set.
+
+        Args:
+            device: The device; by default the current one.
+
+        Raises:
+            InvalidDeviceError: There is no such device.
+
+        Example:
+            >>> gpurt.default_stream(0).synchronize()
+        """
         space, index = self._locate(device)
         return borrow(space.default_queue(index))
 
     def set_stream(self, s: StreamLike) -> None:
-        """Make a stream this thread's current one on its device. The current device stays as it is."""
+        """Make a stream this thread's current one on its device. The current device stays as it is.
+
+        Args:
+            s: The stream.
+
+        Raises:
+            ValueError: The stream is closed.
+
+        Example:
+            >>> gpurt.set_stream(gpurt.Stream())
+            >>> gpurt.set_stream(gpurt.default_stream())  # and back
+        """
         stream = self._as_stream(s)
         stream._queue.space.runtime.thread().streams[stream._queue.index] = stream
 
     def stream(self, s: StreamLike, *, synchronize: bool = False) -> Scoped[Stream]:
-        """A guard that makes a stream and its device current and restores both; it can wait on exit."""
+        """Make a stream and its device current for a `with` block, which yields the stream and restores both.
+
+        Args:
+            s: The stream.
+            synchronize: Whether to wait for the stream on leaving the block.
+
+        Raises:
+            ValueError: The stream is closed.
+
+        Example:
+            >>> with gpurt.stream(gpurt.Stream()) as side:
+            ...     gpurt.current_stream() == side
+            True
+        """
         if not (isinstance(s, Stream) and s._queue.space.runtime is self._devices.runtime) or s._queue.closed:
             s = self._as_stream(s)
         return s._queue.guard._with_stream(s, synchronize)
 
     def malloc(self, nbytes: int, device: DeviceLike = None) -> Buffer:
-        """Allocate device memory, with its contents undefined."""
+        """Allocate device memory. Its contents are undefined.
+
+        Args:
+            nbytes: The size in bytes, which may be 0.
+            device: The device; by default the current one.
+
+        Raises:
+            OutOfMemoryError: It does not fit. The message gives the size asked for and the size free.
+
+        Example:
+            >>> with gpurt.malloc(1024) as buffer:
+            ...     buffer.nbytes
+            1024
+        """
         nbytes = integer(nbytes, "nbytes", 0, MAX_SIZE)
         return _malloc(*self._locate(device), nbytes)
 
     def malloc_async(self, nbytes: int, stream: StreamLike = None) -> Buffer:
-        """Allocate device memory in a stream's order. It is `malloc` where the driver cannot."""
+        """Allocate device memory in a stream's order, so that the host waits for neither this nor its free.
+
+        Where the driver cannot do that, this is `malloc`.
+
+        Args:
+            nbytes: The size in bytes, which may be 0.
+            stream: The stream that will use it first; by default the current one.
+
+        Raises:
+            OutOfMemoryError: It does not fit.
+
+        Example:
+            >>> with gpurt.malloc_async(1024) as scratch:
+            ...     gpurt.memset(scratch, 0, non_blocking=True)
+        """
         nbytes = integer(nbytes, "nbytes", 0, MAX_SIZE)
         queue = locate_queue(self._devices, stream)
         space, index, work = queue.space, queue.index, queue.space.work
@@ -105,7 +177,19 @@ class ExecutionApi:
             return buffer
 
     def malloc_host(self, nbytes: int) -> Buffer:
-        """Allocate pinned host memory, which copies fastest and which NumPy can view."""
+        """Allocate pinned host memory, which copies fastest and which NumPy can view.
+
+        Args:
+            nbytes: The size in bytes, which may be 0.
+
+        Raises:
+            OutOfMemoryError: The driver cannot pin that much.
+
+        Example:
+            >>> import numpy
+            >>> numpy.asarray(gpurt.malloc_host(16)).view(numpy.float32).shape
+            (4,)
+        """
         nbytes = integer(nbytes, "nbytes", 0, MAX_SIZE)
         space, index = self._locate(None)
         with space.guard(index):
@@ -117,17 +201,65 @@ class ExecutionApi:
     def copy(
         self, dst: object, src: object, stream: StreamLike = None, *, non_blocking: bool = False
     ) -> None:
-        """Copy between buffers and arrays of equal size, and wait unless `non_blocking`."""
+        """Copy bytes in any direction between the host and devices.
+
+        Args:
+            dst: Where to write: a `Buffer`, another library's device array, or host memory such as a
+                `bytearray` or a NumPy array. It must be C-contiguous.
+            src: What to read, in any of the same forms, and of the same size in bytes.
+            stream: By default, the current stream of the destination's device, else of the source's.
+            non_blocking: Return once the copy is queued. By default the call waits for it.
+
+        Raises:
+            TypeError: A side is neither a buffer nor an array.
+            ValueError: The sizes differ, the sides overlap, or one is freed or not contiguous.
+
+        Example:
+            >>> buffer, result = gpurt.malloc(5), bytearray(5)
+            >>> gpurt.copy(buffer, b"hello")
+            >>> gpurt.copy(result, buffer)
+            >>> result
+            bytearray(b'hello')
+        """
         copying.copy(self._devices, dst, src, stream, non_blocking)
 
     def memset(
         self, buffer: object, byte: int, stream: StreamLike = None, *, non_blocking: bool = False
     ) -> None:
-        """Set every byte of a buffer or array, and wait unless `non_blocking`."""
+        """Set every byte of a buffer or an array to one value.
+
+        Args:
+            buffer: Anything that `copy` can write. Host memory that is not gpurt's is filled by the host,
+                after a wait for the stream.
+            byte: The value, from 0 to 255.
+            stream: By default, the current stream of the buffer's device.
+            non_blocking: Return once the fill is queued. By default the call waits for it.
+
+        Raises:
+            ValueError: `byte` is out of range, or the buffer is freed or not contiguous.
+
+        Example:
+            >>> buffer = gpurt.malloc(1024)
+            >>> gpurt.memset(buffer[:512], 0)
+        """
         copying.memset(self._devices, buffer, byte, stream, non_blocking)
 
     def buffer_stats(self, device: DeviceLike = None, *, reset_peak: bool = False) -> BufferStats:
-        """The bytes in gpurt's own buffers on a device. `reset_peak` takes effect after the reading."""
+        """Count the bytes in gpurt's own buffers on a device. `memory_info` counts everyone's.
+
+        Args:
+            device: The device; by default the current one.
+            reset_peak: Start the peak afresh, after this reading.
+
+        Raises:
+            InvalidDeviceError: There is no such device.
+
+        Example:
+            >>> before = gpurt.buffer_stats(reset_peak=True).current
+            >>> gpurt.malloc(4096).free()
+            >>> gpurt.buffer_stats().peak - before
+            4096
+        """
         space, index = self._locate(device)
         figures = space.bytes_in_use[index]
         with space.counting:
@@ -139,11 +271,44 @@ class ExecutionApi:
     def load_module(
         self, image: bytes | bytearray | memoryview | str | os.PathLike[str], device: DeviceLike = None
     ) -> Module:
-        """Load PTX, a cubin, a code object or SPIR-V. Bytes are the image; text or a path names its file."""
+        """Load compiled kernels onto a device.
+
+        Args:
+            image: The image as bytes, or the path of its file. It is PTX, a cubin or a fatbin for NVIDIA,
+                a code object or a bundle for AMD, a mubin for Moore Threads, SPIR-V or a binary for Intel.
+            device: The device; by default the current one.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: The image is empty or cut short.
+            DriverError: The driver refuses the image. The message holds its build log, if it gives one.
+            NotSupportedError: The machine is simulated.
+
+        Example:
+            >>> add_one = gpurt.load_module("examples/add_one.ptx").kernel("add_one")
+        """
         return Module(*self._locate(device), read_image(image))
 
     def capture(self, stream: StreamLike = None) -> AbstractContextManager[Graph]:
-        """A context manager that records a stream's work, by default a new one's, and yields a `Graph`."""
+        """Record the work that a `with` block queues, without running it. The block yields a `Graph`.
+
+        The stream is current inside the block. Nothing there may wait, so pass `non_blocking=True` to `copy`
+        and `memset`.
+
+        Args:
+            stream: The stream to record; by default a new one.
+
+        Raises:
+            ValueError: The stream is the default stream.
+            Error: This thread or stream is being captured already.
+            NotSupportedError: The driver has no graphs.
+
+        Example:
+            >>> buffer = gpurt.malloc(1024)
+            >>> with gpurt.capture() as graph:
+            ...     gpurt.memset(buffer, 0, non_blocking=True)
+            >>> graph.replay()
+        """
         if stream is not None:
             return graphs.capture(self._as_stream(stream))
         return graphs.capture(Stream.__new__(Stream)._create(*self._locate(None), 0))

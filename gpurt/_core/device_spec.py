@@ -22,7 +22,21 @@ if TYPE_CHECKING:
 
 
 class DeviceSpec(Record):
-    """A device by name: a platform (or `"cpu"`) and an index. With no index it is the current device."""
+    """A device by name. `str()` gives text such as "hip:1", and every object's `.device` is one.
+
+    Making one does not check that the device exists; `resolve` does.
+
+    Args:
+        platform: Any spelling of a platform, or "cpu". The attribute holds its usual name.
+        index: The device's number, or `None` for the current device.
+
+    Raises:
+        InvalidDeviceError: The platform is unknown, or the index is negative.
+
+    Example:
+        >>> str(gpurt.DeviceSpec("rocm", 1))
+        'hip:1'
+    """
 
     __module__ = "gpurt"
 
@@ -41,12 +55,22 @@ class DeviceSpec(Record):
 
     @property
     def torch_device(self) -> str:
-        """PyTorch's name for this device: AMD's are called `cuda` there."""
+        """PyTorch's name for this device. AMD's are called "cuda" there.
+
+        Example:
+            >>> gpurt.DeviceSpec("hip", 1).torch_device
+            'cuda:1'
+        """
         return self._indexed("cpu" if self.platform == "cpu" else PLATFORMS[self.platform].torch_device)
 
     @property
     def collective_backend(self) -> str:
-        """The `torch.distributed` backend that goes with this device."""
+        """The `torch.distributed` backend that goes with this device.
+
+        Example:
+            >>> gpurt.DeviceSpec("xpu").collective_backend
+            'xccl'
+        """
         return "gloo" if self.platform == "cpu" else PLATFORMS[self.platform].collective_backend
 
     def _indexed(self, name: str) -> str:

@@ -1,6 +1,6 @@
 """The floating-point types that each architecture has instructions for, as PyTorch spells them.
 
-A type that is only emulated or converted does not count. docs/simulation.md names the sources.
+A type that is only emulated or converted does not count. docs/reference/catalogue.md has the sources.
 """
 
 _ALL = (

@@ -36,7 +36,14 @@ class ForkError(Error):
 
 
 class DriverError(Error):
-    """The function `call` of the driver of `platform` returned `code`, which the vendor calls `name`."""
+    """A call into the vendor's driver failed.
+
+    Attributes:
+        platform: The platform whose driver it was.
+        call: The driver's function, such as "cuInit".
+        code: The status that it returned.
+        name: The vendor's name for that status.
+    """
 
     __module__ = "gpurt"
 

@@ -10,7 +10,37 @@ if TYPE_CHECKING:
 
 
 class Properties(Record):
-    """A device's fixed facts. Sizes are bytes, and a figure that the driver does not give is `None`."""
+    """A device's fixed facts, as `properties` gives them. A figure that the driver does not give is `None`.
+
+    Attributes:
+        platform: "cuda", "hip", "musa" or "xpu".
+        index: Its number in this process. Across tools, match by `uuid` or `pci_bus_id` instead.
+        name: The product's name, always printable.
+        arch: Such as "sm_90", "gfx942", "mp_31" or "pvc". An unknown Intel one is its IP version.
+        arch_features: AMD's, such as `("sramecc+", "xnack-")`.
+        compute_capability: The vendor's own `(major, minor)`.
+        uuid: The driver's 16 bytes, as 8-4-4-4-12 text.
+        pci_bus_id: Such as "0000:1a:00.0".
+        integrated: Whether it shares the system's memory.
+        total_memory: Bytes, as PyTorch reports them. On Intel a little less can be allocated.
+        multiprocessor_count: On Intel, Xe cores. From gfx10 on, HIP counts pairs of compute units.
+        warp_size: Threads that run in step. On Intel, the widest sub-group.
+        max_threads_per_block: The most threads in a block.
+        max_threads_per_multiprocessor: The most threads that a multiprocessor holds at once.
+        max_block_dim: The largest block in x, y and z.
+        max_grid_dim: The largest grid in x, y and z, in blocks.
+        shared_memory_per_block: The bytes that a block gets by default.
+        shared_memory_per_block_optin: The most bytes that a launch can ask for.
+        shared_memory_per_multiprocessor: Bytes. Level Zero does not tell.
+        registers_per_block: Level Zero does not tell.
+        registers_per_multiprocessor: Level Zero does not tell.
+        l2_cache_size: Bytes. On Intel, of the last level of cache.
+        clock_rate_khz: The cores' clock.
+        memory_clock_rate_khz: The memory's clock.
+        memory_bus_width: Bits. It is unknown on Intel.
+        dtypes: Which of "float64", "float32", "tf32", "float16", "bfloat16" and PyTorch's float8
+            formats the device has instructions for.
+    """
 
     __module__ = "gpurt"
 
@@ -42,7 +72,12 @@ class Properties(Record):
     dtypes: tuple[str, ...] = ()
 
     def as_dict(self) -> dict[str, Any]:
-        """The fields by name, in a new dict."""
+        """Give the fields by name, in a new dict.
+
+        Example:
+            >>> gpurt.properties(0).as_dict()["index"]
+            0
+        """
         return dict(self.__dict__)
 
 

@@ -20,9 +20,21 @@ _SECONDS_FOR_ANOTHER_TRY = 0.5
 
 
 def probe(*, timeout: float = 30, drivers: bool = True) -> Machine:
-    """Describe this machine's GPUs within `timeout` seconds, whatever state they are in.
+    """Describe this machine's GPUs, whatever state they are in. It never raises for that state.
 
-    No driver is loaded into this process: each is asked in a child. `drivers=False` reads only the OS.
+    No driver is loaded into this process: each is asked in a child, which may crash or hang harmlessly.
+
+    Args:
+        timeout: The seconds within which the call returns.
+        drivers: Whether to ask the drivers. If false, only the operating system is read.
+
+    Raises:
+        ValueError: The timeout is not a positive number.
+
+    Example:
+        >>> with gpurt.testing.simulate("h100:2"):
+        ...     [gpu.arch for gpu in gpurt.probe().gpus]
+        ['sm_90', 'sm_90']
     """
     timeout = seconds(timeout)
     deadline = time.monotonic() + timeout

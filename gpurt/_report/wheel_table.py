@@ -1,4 +1,4 @@
-"""PyTorch's own builds, release by release. docs/wheels.md has the sources, and how to add a release."""
+"""PyTorch's own builds, release by release. docs/internals/wheel-sources.md has the sources."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The choice of a PyTorch build for a machine. docs/wheels.md states the rules."""
+"""The choice of a PyTorch build for a machine. docs/guides/wheels.md states the rules."""
 
 from __future__ import annotations
 
@@ -18,9 +18,13 @@ _GENERATION = re.compile(r"sm_([0-9]{2})[0-9]|gfx([0-9]{2})..|([0-9]{2})\.[0-9.]
 
 
 class Wheel(Record):
-    """A PyTorch release, its build for a machine, the index that serves it, and why.
+    """The PyTorch build that `Machine.torch_wheel` chose.
 
-    `variant` and `index_url` are `None` when nothing fits; so is `version`, unless one was asked for.
+    Attributes:
+        version: PyTorch's release. It is `None` if none was asked for and none fits.
+        variant: The build, such as "cu130", "rocm7.2", "xpu" or "cpu"; `None` if nothing fits.
+        index_url: The index for pip's `--index-url`; `None` if nothing fits.
+        reasons: Why, for people to read.
     """
 
     version: str | None

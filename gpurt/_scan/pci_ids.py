@@ -1,4 +1,4 @@
-"""A GPU's architecture from its PCI device id. docs/wheels.md names the sources.
+"""A GPU's architecture from its PCI device id. docs/internals/wheel-sources.md names the sources.
 
 Vendors give each chip a block of ids, so a range also covers boards that are newer than this table.
 Other functions, such as audio and bridges, can fall inside one: ask only about GPUs.

@@ -29,7 +29,19 @@ def predict() -> Platform | None:
 
 
 def platform(name: str | None = None) -> PlatformModule:
-    """The module of a platform, by any of its spellings; by default, of the selected one."""
+    """Give a platform's module, such as `gpurt.hip`. This starts no driver.
+
+    Args:
+        name: Any spelling of the platform; by default, the selected one.
+
+    Raises:
+        InvalidDeviceError: The name is unknown.
+        NotAvailableError: No name is given, and there is no GPU.
+
+    Example:
+        >>> gpurt.platform("rocm") is gpurt.hip
+        True
+    """
     row = predict() if name is None else lookup(name)
     if row is None:
         raise nothing_selected()
@@ -38,5 +50,11 @@ def platform(name: str | None = None) -> PlatformModule:
 
 
 def available_platforms() -> list[PlatformModule]:
-    """The modules of the platforms that are `available()`, in the order of selection."""
+    """List the modules of the platforms that are `available`, in the order of selection.
+
+    Example:
+        >>> with gpurt.testing.simulate("b580"):
+        ...     [module.name for module in gpurt.available_platforms()]
+        ['xpu']
+    """
     return [module for module in map(platform, PLATFORMS) if module.available()]

@@ -24,17 +24,39 @@ RANK_VARIABLES = (
 
 
 def local_rank() -> int | None:
-    """This process's rank among its job's processes on this machine, or `None` outside a launcher."""
+    """Give this process's rank among its job's processes on this machine, or `None` outside a launcher.
+
+    It knows torchrun, the MPI launchers, Slurm, Flux and Cray PALS.
+
+    Raises:
+        InvalidDeviceError: The launcher's variable is not a whole number from 0.
+
+    Example:
+        >>> is_first = not gpurt.local_rank()
+    """
     return _launchers_rank()[0]
 
 
 def device_for_local_rank(
     spec: object = "auto", rank: int | None = None, *, oversubscribe: bool = False
 ) -> DeviceSpec:
-    """The device of platform `spec` that this process should use. It sets nothing.
+    """Give the device that this process of a job should use. It sets nothing, and starts no driver here.
 
-    `rank` defaults to `local_rank()`. With no rank, or with one visible device, the index is 0.
-    Otherwise a rank past the last device raises, or wraps around with `oversubscribe`.
+    With no rank, or with only one visible device, the index is 0. Otherwise it is the rank.
+
+    Args:
+        spec: A platform with no index, in any form that `resolve` takes.
+        rank: The rank; by default `local_rank()`.
+        oversubscribe: Let ranks past the last device wrap around and share.
+
+    Raises:
+        InvalidDeviceError: `spec` has an index, or the rank is past the last device.
+        NotAvailableError: The platform has no library or no device.
+
+    Example:
+        >>> with gpurt.testing.simulate("mi300x:8"):
+        ...     str(gpurt.device_for_local_rank(rank=3))
+        'hip:3'
     """
     name, index = read(spec)
     if index is not None:

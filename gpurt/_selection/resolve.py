@@ -28,10 +28,23 @@ if TYPE_CHECKING:
 
 
 def resolve(spec: object = "auto", *, portable: bool = False) -> DeviceSpec:
-    """The device that `spec` names, once the driver has confirmed it. A name alone keeps the index `None`.
+    """Turn a user's choice of device into a `DeviceSpec` that exists. This starts no driver here.
 
-    "gpu", "gpu:1" and a bare index mean the selected platform; with `portable`, "cuda" and "cuda:1" do too.
-    "auto" is the same as "gpu", but gives the CPU where there is none. A broken driver raises.
+    Args:
+        spec: A device such as "hip:1", or "cpu". "gpu", "gpu:1" and a bare index mean the selected platform.
+            "auto" is "gpu" too, but gives the CPU where there is none. With no index, the result has none.
+        portable: Read "cuda" and "cuda:1" as the selected platform too, whoever its vendor is.
+
+    Raises:
+        InvalidDeviceError: `spec` is malformed, or its index is past the last device.
+        NotAvailableError: The platform has no library or no device.
+        DriverError: The driver fails, crashes or does not answer. "auto" does not hide that.
+        NotSupportedError: The devices must be counted, and no child process can run.
+
+    Example:
+        >>> with gpurt.testing.simulate("b580:2"):
+        ...     str(gpurt.resolve("cuda:1", portable=True))
+        'xpu:1'
     """
     name, index = read(spec)
     platform = choose("gpu" if portable and name == "cuda" else name, spec)
@@ -43,10 +56,19 @@ def resolve(spec: object = "auto", *, portable: bool = False) -> DeviceSpec:
 
 
 def collective_backend(name: str | None = None, device: object = None) -> str:
-    """The `torch.distributed` backend for `device`, which defaults to `resolve()`.
+    """Give the `torch.distributed` backend for a device: "nccl", "mccl", "xccl", or "gloo" for the CPU.
 
-    "nccl" and `None` become the device's own: nccl, mccl, xccl, or gloo for the CPU.
-    Other names pass through.
+    Args:
+        name: The backend that was asked for. "nccl" and `None` become the device's own; others stay.
+        device: A `DeviceSpec`, or anything that `resolve` takes; by default "auto".
+
+    Raises:
+        TypeError: `name` is not text.
+        InvalidDeviceError: The device is malformed.
+
+    Example:
+        >>> gpurt.collective_backend("nccl", gpurt.DeviceSpec("musa"))
+        'mccl'
     """
     if name is not None and not isinstance(name, str):
         raise TypeError(

@@ -27,11 +27,22 @@ _NUMBERING = {
 
 
 def visibility_env(devices: Iterable[object], platform: object = None) -> dict[str, str]:
-    """Variables to lay over `os.environ`, so that a child sees just `devices`, in that order.
+    """Give the variables to lay over `os.environ` so that a child process sees only some devices.
 
-    The devices are numbered as they are now, under any mask that is already set. `platform` defaults
-    to the one that they name, else the selected one. `[]` hides that platform's devices or, if none is
-    named, every platform's. An order that the platform cannot express raises `NotSupportedError`.
+    Args:
+        devices: Those devices in order, numbered as they are now, under any mask that is set already.
+            `[]` hides the platform's devices or, if none is named, every vendor's.
+        platform: A name or a platform's module; by default the one that the devices name, else the
+            selected one.
+
+    Raises:
+        InvalidDeviceError: A device is repeated, has no index or does not exist, or two platforms are mixed.
+        NotSupportedError: The platform cannot express that order.
+
+    Example:
+        >>> with gpurt.testing.simulate("h100:4"):
+        ...     gpurt.visibility_env([2, 0])
+        {'CUDA_VISIBLE_DEVICES': '2,0'}
     """
     if isinstance(devices, str | bytes) or not hasattr(devices, "__iter__"):
         raise TypeError(f"devices must be a list such as [0, 1] or ['cuda:1'], not {devices!r}")

@@ -1,4 +1,4 @@
-"""Real devices' published figures, and the machine built around each. docs/simulation.md has the sources."""
+"""Real devices' published figures, and a machine around each. Sources: docs/reference/catalogue.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The limits that an architecture fixes. docs/simulation.md names the source of each figure."""
+"""The limits that an architecture fixes. docs/reference/catalogue.md has the sources."""
 
 from __future__ import annotations
 
@@ -14,9 +14,25 @@ _KIB = 1024
 
 
 class Architecture(Record):
-    """What every device of one architecture has in common, under `Properties`' names.
+    """What every device of one architecture has in common, as `architecture` gives it.
 
-    Sizes are bytes. A figure that differs between devices, or that is not published, is `None`.
+    A figure that differs between devices, or that is not published, is `None`.
+
+    Attributes:
+        platform: "cuda", "hip", "musa" or "xpu".
+        arch: The architecture's usual name.
+        compute_capability: The vendor's own `(major, minor)`.
+        warp_size: Threads that run in step.
+        max_threads_per_block: The most threads in a block.
+        max_threads_per_multiprocessor: The most threads that a multiprocessor holds at once.
+        max_block_dim: The largest block in x, y and z.
+        max_grid_dim: The largest grid in x, y and z, in blocks.
+        shared_memory_per_block: The bytes that a block gets by default.
+        shared_memory_per_block_optin: The most bytes that a launch can ask for.
+        shared_memory_per_multiprocessor: The bytes that a multiprocessor's blocks share.
+        registers_per_block: The most registers for a block.
+        registers_per_multiprocessor: The registers that a multiprocessor's blocks share.
+        dtypes: The number formats that it has instructions for.
     """
 
     platform: str
@@ -35,7 +51,12 @@ class Architecture(Record):
     dtypes: tuple[str, ...] = ()
 
     def as_dict(self) -> dict[str, Any]:
-        """The fields by name, in a new dict."""
+        """Give the fields by name, in a new dict.
+
+        Example:
+            >>> gpurt.architecture("gfx942").as_dict()["warp_size"]
+            64
+        """
         return dict(self.__dict__)
 
 
@@ -125,9 +146,18 @@ _ROWS: tuple[tuple[Any, ...], ...] = (
 
 
 def architecture(arch: str) -> Architecture:
-    """The fixed limits and dtypes of an architecture such as sm_90, gfx942, mp_31 or pvc. No GPU is needed.
+    """Give the fixed limits and dtypes of an architecture. No GPU is needed.
 
-    A compiler's spelling (`sm_90a`, `gfx942:sramecc+:xnack-`) gives the architecture that it runs on.
+    Args:
+        arch: A name such as "sm_90", "gfx942", "mp_31" or "pvc". A compiler's spelling, such as "sm_90a" or
+            "gfx942:xnack-", means the architecture that it runs on.
+
+    Raises:
+        InvalidDeviceError: The name is unknown. The message lists the known ones.
+
+    Example:
+        >>> "bfloat16" in gpurt.architecture("sm_75").dtypes
+        False
     """
     name = arch.strip().lower() if isinstance(arch, str) else ""
     if name.startswith("sm_") and name.endswith(("a", "f")):

@@ -21,14 +21,28 @@ _CPU = DeviceSpec("cpu")
 
 
 class BufferStats(Record):
-    """Bytes in gpurt's own buffers on a device: now, and at most."""
+    """What `buffer_stats` gives.
+
+    Attributes:
+        current: The bytes in gpurt's own buffers on the device now.
+        peak: The most that they have held since the last reset.
+    """
 
     current: int
     peak: int
 
 
 class Buffer(Owner):
-    """Bytes on a device or in pinned host memory. `buffer[a:b]` is a view that keeps the whole alive."""
+    """Bytes on a device or in pinned host memory, from `malloc`, `malloc_async`, `malloc_host` or `from_ptr`.
+
+    It is freed by `free`, at the end of a `with` block, or when it is dropped. `buffer[a:b]` is a view that
+    keeps the whole alive.
+
+    Example:
+        >>> with gpurt.malloc(1024) as buffer:
+        ...     buffer[256:].nbytes
+        768
+    """
 
     __module__ = "gpurt"
     __slots__ = ("_argument", "_memory", "_nbytes", "_pointer", "_whole")
@@ -55,7 +69,21 @@ class Buffer(Owner):
 
     @classmethod
     def from_ptr(cls, ptr: int, nbytes: int, device: DeviceLike, *, owner: object = None) -> Buffer:
-        """Borrow memory; `device` is "cpu" for the host's. `owner` is kept alive while work uses it."""
+        """Borrow memory that other code allocated. gpurt never frees it.
+
+        Args:
+            ptr: The address.
+            nbytes: The size in bytes.
+            device: The device that holds it, or "cpu" for host memory.
+            owner: An object to keep alive while the buffer, or work on it, lasts.
+
+        Raises:
+            ValueError: The address is null, or the size is negative.
+
+        Example:
+            >>> theirs = gpurt.malloc(1024)
+            >>> borrowed = gpurt.Buffer.from_ptr(theirs.ptr, 1024, theirs.device, owner=theirs)
+        """
         nbytes = integer(nbytes, "nbytes", 0, MAX_SIZE // 2)
         ptr = integer(ptr, "a pointer", 1 if nbytes else 0, MAX_ADDRESS - nbytes)
         on_host = parse(device)[0] == "cpu"
@@ -66,24 +94,55 @@ class Buffer(Owner):
 
     @property
     def ptr(self) -> int:
-        """The address; 0 for an empty allocation."""
+        """The address; 0 for an empty allocation.
+
+        gpurt cannot see work that is given this number, so pass that work's stream to `free`.
+
+        Raises:
+            ValueError: The buffer is freed.
+
+        Example:
+            >>> buffer = gpurt.malloc(64)
+            >>> buffer[16:].ptr - buffer.ptr
+            16
+        """
         self._memory.require_open()
         return self._pointer
 
     @property
     def nbytes(self) -> int:
-        """The size in bytes."""
+        """The size in bytes.
+
+        Example:
+            >>> gpurt.malloc(64).nbytes
+            64
+        """
         return self._nbytes
 
     @property
     def device(self) -> DeviceSpec:
-        """Where the bytes lie; "cpu" for host memory."""
+        """Where the bytes lie.
+
+        Example:
+            >>> str(gpurt.malloc_host(64).device)
+            'cpu'
+        """
         return _CPU if self._memory.on_host else self._memory.space.specs[self._memory.index]
 
     def free(self, stream: StreamLike = None) -> None:
-        """Free the memory after the work on `stream`, and all other work that was given this buffer.
+        """Free the memory once all work that was given this buffer is done. Freeing twice is harmless.
 
         A graph or a NumPy view that uses the memory keeps it until that is gone too.
+
+        Args:
+            stream: One more stream whose work comes first; by default the current one of the buffer's device.
+
+        Raises:
+            ValueError: This is a view, not the whole buffer.
+
+        Example:
+            >>> buffer = gpurt.malloc(1024)
+            >>> buffer.free()
         """
         memory = self._memory
         if self._whole is not None:

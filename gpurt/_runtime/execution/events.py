@@ -20,7 +20,20 @@ _next_record = count(1).__next__
 
 
 class Event(Owner):
-    """A point in a stream's work, to wait for or to time. One that was never recorded counts as done."""
+    """A point in a stream's work, to wait for or to time. One that was never recorded counts as done.
+
+    Args:
+        device: The device; by default the current one.
+        enable_timing: Whether `elapsed_time` may be used with it.
+
+    Raises:
+        InvalidDeviceError: There is no such device.
+
+    Example:
+        >>> done = gpurt.Event()
+        >>> done.record()
+        >>> done.synchronize()
+    """
 
     __module__ = "gpurt"
     __slots__ = ("_number", "_recording", "_stream", "_timing")
@@ -41,17 +54,41 @@ class Event(Owner):
 
     @property
     def handle(self) -> int:
-        """The driver's own handle. On Level Zero each `record` after the first brings a new one."""
+        """The driver's own handle. On Level Zero each `record` after the first brings a new one.
+
+        Raises:
+            ValueError: The event is closed.
+
+        Example:
+            >>> event = gpurt.Event()
+            >>> event.handle > 0
+            True
+        """
         self._owned.require_open()
         return self._owned.space.work.event_handle(self._owned.handle)
 
     @property
     def device(self) -> DeviceSpec:
-        """The device on whose streams it can be recorded."""
+        """The device on whose streams it can be recorded.
+
+        Example:
+            >>> gpurt.Event(1).device.index
+            1
+        """
         return self._owned.space.specs[self._owned.index]
 
     def record(self, stream: StreamLike = None) -> None:
-        """Mark the present end of a stream's work; by default, of its device's current stream."""
+        """Mark the present end of a stream's work. This replaces any earlier record.
+
+        Args:
+            stream: The stream; by default the current one of the event's device.
+
+        Raises:
+            InvalidDeviceError: The stream is on another device.
+
+        Example:
+            >>> gpurt.Event().record(gpurt.Stream())
+        """
         self._record(queue_for(stream, self._owned.space, self._owned.index))
 
     def _record(self, queue: Queue) -> None:
@@ -64,14 +101,32 @@ class Event(Owner):
             self._number, self._stream, self._recording = _next_record(), queue.handle, queue.recording
 
     def query(self) -> bool:
-        """Whether the work before the latest record is done."""
+        """Say whether the work before the latest record is done, without waiting.
+
+        Raises:
+            Error: This thread is capturing, or the record was made in a capture.
+
+        Example:
+            >>> gpurt.Event().query()
+            True
+        """
         event = self._awaitable()
         event.space.tidy(2)
         with event.space.guard(event.index):
             return not self._number or event.space.work.event_done(event.handle)
 
     def synchronize(self) -> None:
-        """Wait for the work before the latest record, with the GIL released."""
+        """Wait for the work before the latest record. Other Python threads run meanwhile.
+
+        Raises:
+            DriverError: The work failed.
+            Error: This thread is capturing, or the record was made in a capture.
+
+        Example:
+            >>> done = gpurt.Event()
+            >>> done.record()
+            >>> done.synchronize()
+        """
         event = self._awaitable()
         if self._number:
             with event.space.guard(event.index):
@@ -79,7 +134,20 @@ class Event(Owner):
             event.space.tidy()
 
     def elapsed_time(self, end: Event) -> float:
-        """Wait for `end`, and give the milliseconds from this event to that one."""
+        """Wait for a later event, and give the milliseconds from this one to that.
+
+        Args:
+            end: The later event.
+
+        Raises:
+            ValueError: One is unrecorded or lacks `enable_timing`, or they are reversed or on two devices.
+
+        Example:
+            >>> start, end = gpurt.Event(enable_timing=True), gpurt.Event(enable_timing=True)
+            >>> start.record()
+            >>> end.record()
+            >>> milliseconds = start.elapsed_time(end)
+        """
         start = self._awaitable()
         if require_event(end, start.space)._awaitable().index != start.index:
             raise InvalidDeviceError(f"the events are on {self.device} and {end.device}, whose clocks differ")
@@ -97,7 +165,12 @@ class Event(Owner):
         raise ValueError("the end came before the start: call start.elapsed_time(end)")
 
     def close(self) -> None:
-        """Destroy the event. Streams that wait for it are not disturbed."""
+        """Destroy the event, as dropping it does. Streams that wait for it are not disturbed.
+
+        Example:
+            >>> event = gpurt.Event()
+            >>> event.close()
+        """
         self._owned.close()
 
     def _awaitable(self) -> EventHandle:

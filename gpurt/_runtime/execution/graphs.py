@@ -54,7 +54,16 @@ class Recording(Resource):
 
 
 class Graph(Owner):
-    """Captured work, which `replay` queues again in one call."""
+    """Work that `capture` recorded, which `replay` queues again in one call.
+
+    It keeps the buffers and modules that it uses.
+
+    Example:
+        >>> buffer = gpurt.malloc(1024)
+        >>> with gpurt.capture() as graph:
+        ...     gpurt.memset(buffer, 0, non_blocking=True)
+        >>> graph.replay()
+    """
 
     __module__ = "gpurt"
     __slots__ = ()
@@ -65,11 +74,31 @@ class Graph(Owner):
 
     @property
     def device(self) -> DeviceSpec:
-        """The device that it was captured on."""
+        """The device that it was captured on.
+
+        Example:
+            >>> with gpurt.capture(gpurt.Stream(1)) as graph:
+            ...     graph.device.index
+            1
+        """
         return self._owned.space.specs[self._owned.index]
 
     def replay(self, stream: StreamLike = None) -> None:
-        """Queue the captured work; by default, on the current stream of this graph's device."""
+        """Queue the captured work. The host does not wait.
+
+        Args:
+            stream: The stream; by default the current one of the graph's device.
+
+        Raises:
+            Error: The `with` block of its capture has not ended.
+            InvalidDeviceError: The stream is on another device.
+            NotSupportedError: The stream is being captured.
+
+        Example:
+            >>> with gpurt.capture() as graph:
+            ...     gpurt.memset(gpurt.malloc(1024), 0, non_blocking=True)
+            >>> graph.replay(gpurt.Stream())
+        """
         graph = self._owned
         graph.require_open()
         if not graph.ended:
@@ -81,7 +110,13 @@ class Graph(Owner):
         queue.submit([graph], lambda: graph.space.work.launch_graph(graph.handle, queue.handle))
 
     def close(self) -> None:
-        """Wait for its replays, destroy it, and let go of the buffers and modules that it uses."""
+        """Wait for its replays, destroy it, and let go of its buffers and modules, as dropping it does.
+
+        Example:
+            >>> with gpurt.capture() as graph:
+            ...     gpurt.memset(gpurt.malloc(1024), 0, non_blocking=True)
+            >>> graph.close()
+        """
         self._owned.close()
 
     def __repr__(self) -> str:

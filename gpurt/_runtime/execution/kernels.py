@@ -30,7 +30,12 @@ class LoadedImage(Resource):
 
 
 class Module(Owner):
-    """Code that is loaded on one device. Its kernels keep it alive."""
+    """Code that `load_module` has put on one device. Its kernels keep it alive.
+
+    Example:
+        >>> module = gpurt.load_module("examples/add_one.ptx")
+        >>> add_one = module.kernel("add_one")
+    """
 
     __slots__ = ("_handles",)
     _owned: LoadedImage
@@ -44,11 +49,26 @@ class Module(Owner):
 
     @property
     def device(self) -> DeviceSpec:
-        """The device that can run its kernels."""
+        """The device that can run its kernels.
+
+        Example:
+            >>> gpurt.load_module("examples/add_one.ptx", 1).device.index
+            1
+        """
         return self._owned.space.specs[self._owned.index]
 
     def kernel(self, name: str) -> Kernel:
-        """The kernel with this symbol name."""
+        """Find a kernel in the module.
+
+        Args:
+            name: Its symbol. C++ mangles names, so declare the kernel `extern "C"`.
+
+        Raises:
+            Error: There is no such kernel. This error is a `ValueError` too.
+
+        Example:
+            >>> add_one = gpurt.load_module("examples/add_one.ptx").kernel("add_one")
+        """
         symbol, loaded = c_string(name, "a kernel's name"), self._owned
         loaded.require_open()
         if symbol not in self._handles:
@@ -62,7 +82,12 @@ class Module(Owner):
         return Kernel(self, name, *self._handles[symbol])
 
     def close(self) -> None:
-        """Wait for its queued kernels and unload it."""
+        """Wait for its queued kernels and unload it, as dropping it and its kernels does.
+
+        Example:
+            >>> module = gpurt.load_module("examples/add_one.ptx")
+            >>> module.close()
+        """
         self._owned.close()
 
     def __repr__(self) -> str:
@@ -74,7 +99,11 @@ class MissingKernelError(Error, ValueError):
 
 
 class Kernel:
-    """A function of a module."""
+    """A function that runs on a device. `Module.kernel` gives one.
+
+    Example:
+        >>> add_one = gpurt.load_module("examples/add_one.ptx").kernel("add_one")
+    """
 
     __slots__ = ("_block", "_grid", "_handle", "_loaded", "_module", "_name", "_shared", "_sizes", "_threads")
 
@@ -89,7 +118,12 @@ class Kernel:
 
     @property
     def device(self) -> DeviceSpec:
-        """The device that runs it."""
+        """The device that runs it.
+
+        Example:
+            >>> gpurt.load_module("examples/add_one.ptx", 1).kernel("add_one").device.index
+            1
+        """
         return self._module.device
 
     def launch(
@@ -100,7 +134,27 @@ class Kernel:
         shared_memory: int = 0,
         stream: StreamLike = None,
     ) -> None:
-        """Queue the kernel. `grid` counts blocks. Arguments are buffers, or ctypes or NumPy scalars."""
+        """Queue the kernel. The host does not wait.
+
+        Args:
+            grid: The number of blocks: one number, or up to three.
+            block: The number of threads in each block, likewise.
+            *args: The kernel's arguments: buffers, device arrays, ctypes values or NumPy scalars.
+            shared_memory: Bytes of dynamic shared memory for each block.
+            stream: The stream; by default the current one of the kernel's device.
+
+        Raises:
+            TypeError: An argument has no size in C, as a bare `int` or `float` has none. Where the driver
+                can tell, a wrong count or size raises this too.
+            ValueError: The grid, the block or the shared memory is outside the device's limits.
+            InvalidDeviceError: A buffer or the stream is on another device.
+
+        Example:
+            >>> import ctypes
+            >>> add_one = gpurt.load_module("examples/add_one.ptx").kernel("add_one")
+            >>> floats = gpurt.malloc(1024 * 4)
+            >>> add_one.launch(4, 256, floats, floats, ctypes.c_int32(1024))
+        """
         loaded = self._loaded
         queue = queue_for(stream, loaded.space, loaded.index)
         blocks = _dimensions(grid, "grid", self._grid)

@@ -26,9 +26,21 @@ _LOWEST_ADDRESS = 4096  # a driver would follow a smaller handle, and crash
 
 
 class Stream(Owner):
-    """A queue of work on one device. It does not synchronise with the default stream.
+    """A queue of work on one device. Its work runs in order, and may overlap that of other streams.
 
-    A lower `priority` runs first, and is clamped to the device's range.
+    It does not synchronise with the default stream.
+
+    Args:
+        device: The device; by default the current one.
+        priority: A lower number runs first. It is clamped to the device's range.
+
+    Raises:
+        InvalidDeviceError: There is no such device.
+
+    Example:
+        >>> stream = gpurt.Stream()
+        >>> gpurt.memset(gpurt.malloc(1024), 0, stream, non_blocking=True)
+        >>> stream.synchronize()
     """
 
     __module__ = "gpurt"
@@ -49,7 +61,20 @@ class Stream(Owner):
 
     @classmethod
     def from_handle(cls, handle: int, device: DeviceLike) -> Stream:
-        """Borrow a stream of the driver's. gpurt never destroys it."""
+        """Borrow a stream that other code made. gpurt never destroys it.
+
+        Args:
+            handle: The driver's handle, as an integer.
+            device: The device that the stream is on.
+
+        Raises:
+            InvalidDeviceError: The driver says that it is on another device.
+
+        Example:
+            >>> stream = gpurt.Stream(0)
+            >>> gpurt.Stream.from_handle(stream.handle, 0) == stream
+            True
+        """
         handle = integer(handle, "a stream's handle", 0, MAX_ADDRESS)
         runtime, index = cls._api.locate(device)
         space = workspace_of(runtime)
@@ -62,21 +87,52 @@ class Stream(Owner):
 
     @property
     def handle(self) -> int:
-        """The driver's own handle."""
+        """The driver's own handle, to pass to other libraries. `int(stream)` is the same.
+
+        Raises:
+            ValueError: The stream is closed.
+
+        Example:
+            >>> stream = gpurt.Stream()
+            >>> stream.handle == int(stream)
+            True
+        """
         self._queue.require_open()
         return self._queue.handle
 
     @property
     def device(self) -> DeviceSpec:
-        """The device that runs this stream's work."""
+        """The device that runs this stream's work.
+
+        Example:
+            >>> gpurt.Stream(1).device.index
+            1
+        """
         return self._queue.space.specs[self._queue.index]
 
     def synchronize(self) -> None:
-        """Wait for the work queued so far, with the GIL released."""
+        """Wait for the work queued so far. Other Python threads run meanwhile.
+
+        Raises:
+            DriverError: The work failed.
+            Error: This thread or stream is being captured.
+
+        Example:
+            >>> gpurt.current_stream().synchronize()
+        """
         self._queue.synchronize()
 
     def query(self) -> bool:
-        """Whether all queued work is done."""
+        """Say whether all queued work is done, without waiting.
+
+        Raises:
+            DriverError: The work failed.
+            Error: This thread or stream is being captured.
+
+        Example:
+            >>> gpurt.Stream().query()
+            True
+        """
         queue = self._queue
         queue.require_open()
         queue.space.forbid_wait(queue.recording)
@@ -86,19 +142,48 @@ class Stream(Owner):
         return done
 
     def wait_event(self, event: Event) -> None:
-        """Make later work here wait for the event's latest record. The host does not wait."""
+        """Make later work on this stream wait for an event. The host does not wait.
+
+        Args:
+            event: The event, whose latest record counts. It may be on another device of this platform.
+
+        Raises:
+            Error: The wait would cross the edge of a capture.
+
+        Example:
+            >>> ready = gpurt.Event()
+            >>> ready.record()
+            >>> gpurt.Stream().wait_event(ready)
+        """
         from .events import require_event
 
         self._queue.require_open()
         require_event(event, self._queue.space)._precede(self._queue)
 
     def wait_stream(self, stream: StreamLike) -> None:
-        """Make later work here wait for all that is queued on another stream now. The host does not wait."""
+        """Make later work on this stream wait for all that is queued on another now. The host does not wait.
+
+        Args:
+            stream: The other stream.
+
+        Raises:
+            Error: The wait would cross the edge of a capture.
+
+        Example:
+            >>> gpurt.Stream().wait_stream(gpurt.current_stream())
+        """
         self._queue.require_open()
         order(queue_for(stream, self._queue.space, self._queue.index), self._queue)
 
     def close(self) -> None:
-        """Wait for the queued work and destroy the stream. A borrowed or default stream is left as it is."""
+        """Wait for the queued work and destroy the stream, as dropping it does. Closing twice is harmless.
+
+        A borrowed or default stream is left as it is.
+
+        Example:
+            >>> stream = gpurt.Stream()
+            >>> stream.close()
+        """
         if owned := getattr(self, "_owned", None):
             owned.close()
 
