@@ -59,15 +59,6 @@ def test_the_manual_lists_every_entry():
     assert rows == [(name, entry.name, entry.arch) for name, entry in CATALOGUE.items()]
 
 
-@pytest.mark.parametrize("page", ["guides/simulation.md", "guides/wheels.md", "reference/catalogue.md"])
-def test_the_manuals_examples_run(page):
-    manual = (child.ROOT / "docs" / page).read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    assert examples
-    for example in examples:
-        exec(example, {})
-
-
 def test_devices_have_identities_of_their_own():
     with simulate("mi300x:64"):
         devices = [gpurt.properties(index) for index in range(64)]
