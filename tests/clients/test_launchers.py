@@ -34,18 +34,18 @@ def test_ranks_that_see_every_gpu_take_one_each(name, platform, tmp_path):
     ],
 )
 @pytest.mark.parametrize("name", ["torchrun", "openmpi"])
-def test_f29_ranks_that_see_only_their_own_gpu_take_device_0(name, platform, masks, cards, tmp_path):
+def test_ranks_that_see_only_their_own_gpu_take_device_0(name, platform, masks, cards, tmp_path):
     found = landings(tmp_path, launcher(name, 3), "--own-gpu", env=standins.setup(platform, 8).env | masks)
     assert found == [{"rank": rank, "device": f"{platform}:0", "cards": [cards[rank]]} for rank in range(3)]
 
 
-def test_f29_a_rank_too_many_is_refused(tmp_path):
+def test_a_rank_too_many_is_refused(tmp_path):
     *placed, extra = landings(tmp_path, mpirun("openmpi", 3), env=standins.setup("cuda", 2).env)
     assert [landing["cards"] for landing in placed] == [[0], [1]]
     assert "local rank 2 (from OMPI_COMM_WORLD_LOCAL_RANK)" in extra["error"]
 
 
-def test_f29_ranks_share_evenly_when_asked_to(tmp_path):
+def test_ranks_share_evenly_when_asked_to(tmp_path):
     found = landings(tmp_path, mpirun("openmpi", 4), "--oversubscribe", env=standins.setup("cuda", 2).env)
     assert [landing["cards"] for landing in found] == [[0], [1], [0], [1]]
 

@@ -64,7 +64,7 @@ def test_every_form_of_device_argument_is_read(gpu, last):
             assert gpu.properties(current).index == last
 
 
-def test_f28_a_wrong_device_raises_and_changes_nothing(gpu, last):
+def test_a_wrong_device_raises_and_changes_nothing(gpu, last):
     other = "xpu" if gpu.name != "xpu" else "musa"
     wrong = (True, False, -1, last + 1, 1 << 32, 10**5000, 1.0, b"0", [], "", "cpu", "tpu:0", f"{other}:0")
     wrong += (f"{gpu.name}:-1", f"{gpu.name}:", f"{gpu.name}:0:0", f"{gpu.name}:\N{ARABIC-INDIC DIGIT ONE}")
@@ -124,7 +124,7 @@ def test_a_guard_refuses_to_decorate_what_it_could_not_cover(gpu):
             gpu.device(0)(function)
 
 
-def test_f17_a_shared_guard_restores_what_each_entry_found(gpu, second, last):
+def test_a_shared_guard_restores_what_each_entry_found(gpu, second, last):
     guard, both_inside, first_left = gpu.device(second), threading.Barrier(2, timeout=60), threading.Event()
     ends = {}
 

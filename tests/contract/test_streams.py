@@ -7,7 +7,7 @@ import gpurt
 from tests.contract.helpers import filled, in_thread, read
 
 
-def test_f19_objects_are_made_on_the_device_named(gpu, last):
+def test_objects_are_made_on_the_device_named(gpu, last):
     spec = gpurt.DeviceSpec(gpu.name, last)
     made = (gpu.Stream(last), gpu.Event(last), gpu.malloc(8, last), gpu.default_stream(last))
     assert [thing.device for thing in made] == [spec] * 4

@@ -45,7 +45,7 @@ def test_no_library_is_false_at_once(tree):
         ("xpu", {"ZE_AFFINITY_MASK": ""}, True, 0),
     ],
 )
-def test_f26_f27_only_a_doubtful_mask_needs_the_driver(tree, platform, masks, answer, children):
+def test_only_a_doubtful_mask_needs_the_driver(tree, platform, masks, answer, children):
     env = standins.setup(platform).env | masks | {"GPURT_SYSROOT": tree.gpus_for(platform, 2)}
     assert ask(f"gpurt.{platform}.available()", env) == [answer, children]
 
@@ -57,7 +57,7 @@ def test_what_the_os_does_not_vouch_for_is_left_to_the_driver(tree, missing):
 
 
 @pytest.mark.parametrize(("version", "expected"), [("580.65.06", [True, 0]), ("575.57.08", [False, 1])])
-def test_f7_a_version_mismatch_is_no_ground_for_a_prediction(tree, tmp_path, version, expected):
+def test_a_version_mismatch_is_no_ground_for_a_prediction(tree, tmp_path, version, expected):
     setup = standins.setup("cuda", start_error=803)
     (tmp_path / "libcuda.so.1").symlink_to(shutil.copy(setup.path, tmp_path / f"libcuda.so.{version}"))
     env = setup.env | {"GPURT_SYSROOT": tree.nvidia(), "GPURT_CUDA_LIBRARY": tmp_path / "libcuda.so.1"}
@@ -76,11 +76,11 @@ def test_a_loader_with_no_compute_runtime_is_no_ground_for_a_prediction(tree):
     assert ask("gpurt.xpu.available()", env, hide)[1] == 1  # the answer depends on this machine
 
 
-def test_f8_a_crash_is_false():
+def test_a_driver_that_crashes_is_not_available():
     assert ask("gpurt.available()", standins.setup("cuda", start_crash=True).env) == [False, 1]
 
 
-def test_f8_a_timeout_is_false_until_someone_waits_longer():
+def test_a_slow_driver_is_not_available_until_someone_waits_longer():
     calls = "[gpurt.cuda.available(timeout=t) for t in (0.2, 0.1, 0.2, 30, 0.1)]"
     assert ask(calls, standins.setup("cuda", start_delay=0.4).env) == [[False, False, False, True, True], 2]
 

@@ -59,7 +59,7 @@ def test_only_a_vendor_with_a_library_gets_a_child(tree, install, spawned, monke
     assert len(spawned) == 1
 
 
-def test_f8_a_crash_a_hang_and_chatter_each_cost_only_their_own_entry(tree, install, spawned):
+def test_a_crash_a_hang_and_chatter_each_cost_only_their_own_entry(tree, install, spawned):
     install("cuda", start_hang=True)
     crashing = install("hip", start_crash=True, start_print="about to \x1b[31mfall")
     install("musa", start_print="gpurt-answer 00 last")
@@ -75,7 +75,7 @@ def test_f8_a_crash_a_hang_and_chatter_each_cost_only_their_own_entry(tree, inst
     assert all(wait_until_gone(process.pid) for process in spawned)
 
 
-def test_f8_the_wait_for_a_child_that_cannot_be_killed_is_bounded(tree, install, spawned, monkeypatch):
+def test_the_wait_for_a_child_that_cannot_be_killed_is_bounded(tree, install, spawned, monkeypatch):
     install("cuda", start_hang=True)
     with monkeypatch.context() as patch:
         patch.setattr(os, "killpg", lambda *_: None)
@@ -89,14 +89,14 @@ def test_f8_the_wait_for_a_child_that_cannot_be_killed_is_bounded(tree, install,
     assert stuck not in children._unreaped
 
 
-def test_f8_the_caller_decides_how_long_a_slow_driver_may_take(tree, install):
+def test_the_caller_decides_how_long_a_slow_driver_may_take(tree, install):
     install("cuda", start_delay=0.6)
     assert statuses(gpurt.probe(timeout=0.3)) == {"cuda": "timeout"}
     assert statuses(gpurt.probe()) == {"cuda": "ok"}
     assert gpurt.probe.__kwdefaults__["timeout"] == 30
 
 
-def test_f8_drivers_are_asked_side_by_side(tree, tmp_path, monkeypatch):
+def test_drivers_are_asked_side_by_side(tree, tmp_path, monkeypatch):
     """Each of these answers only once the other has started."""
     source = """
         #include <unistd.h>
@@ -122,7 +122,7 @@ def test_f8_drivers_are_asked_side_by_side(tree, tmp_path, monkeypatch):
     ],
     ids=["exits", "aborts", "floods", "hangs-at-exit", "closes-its-streams"],
 )
-def test_f8_a_misbehaving_driver_and_its_daemon_are_cleared_away(
+def test_a_misbehaving_driver_and_its_daemon_are_cleared_away(
     tree, tmp_path, monkeypatch, misdeed, status, detail
 ):
     pid_file = tmp_path / "pid"
@@ -146,7 +146,7 @@ def test_f8_a_misbehaving_driver_and_its_daemon_are_cleared_away(
     assert wait_until_gone(int(pid_file.read_text()))
 
 
-def test_f8_a_library_that_crashes_as_it_loads(tree, tmp_path):
+def test_a_library_that_crashes_as_it_loads_is_reported_and_spares_the_caller(tree, tmp_path):
     source = "#include <signal.h>\n__attribute__((constructor)) static void load(void) { raise(SIGSEGV); }"
     env = {"GPURT_MUSA_LIBRARY": compile_library(tmp_path / "libmusa.so.1", source)}
     answers = "[gpurt.probe().platforms['musa'].status, gpurt.musa.available(verify=True)]"
@@ -171,7 +171,7 @@ def test_a_hung_child_ends_itself_if_its_parent_is_killed():
 
 
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
-def test_f11_workers_forked_after_the_questions_can_use_the_gpu(platform):
+def test_workers_forked_after_the_questions_can_use_the_gpu(platform):
     code = f"""
         import os, gpurt
         from tests.support import standins
@@ -187,7 +187,7 @@ def test_f11_workers_forked_after_the_questions_can_use_the_gpu(platform):
     assert child.run(code, standins.setup(platform).env) == "41\n"
 
 
-def test_f11_a_child_forked_after_the_start_still_gets_the_probes_answer():
+def test_a_child_forked_after_the_start_still_gets_the_probes_answer():
     code = """
         import os, gpurt
         gpurt.device_count()
@@ -203,7 +203,7 @@ def test_f11_a_child_forked_after_the_start_still_gets_the_probes_answer():
     assert child.run(code, standins.setup("cuda").env) == "True True 2\n"
 
 
-def test_f12_counting_leaves_the_mask_unread_and_a_started_driver_has_the_last_word():
+def test_counting_leaves_the_mask_unread_and_a_started_driver_has_the_last_word():
     code = f"""
         import json, os, gpurt
         before = {NAMES}
@@ -216,7 +216,7 @@ def test_f12_counting_leaves_the_mask_unread_and_a_started_driver_has_the_last_w
     assert json.loads(child.run(code, standins.setup("cuda", 4).env)) == [4, masked, masked, True]
 
 
-def test_f12_the_doctor_blames_the_mask_that_the_driver_started_under(tree):
+def test_the_doctor_blames_the_mask_that_the_driver_started_under(tree):
     env = standins.setup("cuda").env | {"GPURT_SYSROOT": tree.nvidia(), "CUDA_VISIBLE_DEVICES": "-1"}
     setup = "import os; gpurt.cuda.device_count(); del os.environ['CUDA_VISIBLE_DEVICES']"
     causes = child.evaluate(
@@ -225,7 +225,7 @@ def test_f12_the_doctor_blames_the_mask_that_the_driver_started_under(tree):
     assert causes == ["CUDA_VISIBLE_DEVICES='-1' hides every NVIDIA GPU"]
 
 
-def test_f13_a_script_with_no_main_check_and_no_semaphores_runs_once(tmp_path):
+def test_a_script_with_no_main_check_and_no_semaphores_runs_once(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         "import sys\n"
@@ -313,7 +313,7 @@ def test_an_interrupt_leaves_no_child(tree, install, spawned, monkeypatch):
 
 
 @pytest.mark.parametrize("loaded_first", [False, True])
-def test_f1_the_child_uses_the_copy_that_the_caller_would(tmp_path, loaded_first):
+def test_the_child_uses_the_copy_that_the_caller_would(tmp_path, loaded_first):
     setup = standins.setup("hip")
     copies = [tmp_path / "site/torch/lib/libamdhip64.so", tmp_path / "loaded/libamdhip64.so.7"]
     for copy in copies:
@@ -327,7 +327,7 @@ def test_f1_the_child_uses_the_copy_that_the_caller_would(tmp_path, loaded_first
     assert found == str(copies[loaded_first])
 
 
-def test_f4_another_copy_that_sees_the_card_is_named(tree, tmp_path):
+def test_another_copy_that_sees_the_card_is_named(tree, tmp_path):
     setup = standins.setup("hip6", cards("hip", tree.amd().addresses))
     folder = tmp_path / "lib"
     folder.mkdir()
@@ -341,13 +341,13 @@ def test_f4_another_copy_that_sees_the_card_is_named(tree, tmp_path):
     assert only(machine, "wrong-library").remedy.endswith("/lib/libamdhip64.so.6, or remove the other copy.")
 
 
-def test_f20_f23_odd_devices_are_listed_as_valid_text(tree, install):
+def test_odd_devices_are_listed_as_valid_text(tree, install):
     install("cuda", [standins.gpu("cuda", 0, name=b"\xf8\x1b[2J"), standins.gpu("cuda", 1, context_error=2)])
     machine = gpurt.Machine.from_json(gpurt.probe().to_json())
     assert [device.name for device in machine.platforms["cuda"].devices] == ["\ufffd\\x1b[2J", TWO_NAMES[1]]
 
 
-def test_f30_the_probe_lists_both_vendors_whichever_is_selected(tree, install, monkeypatch):
+def test_the_probe_lists_both_vendors_whichever_is_selected(tree, install, monkeypatch):
     install("cuda")
     install("hip")
     monkeypatch.setenv("GPURT_PLATFORM", "hip")
@@ -355,7 +355,7 @@ def test_f30_the_probe_lists_both_vendors_whichever_is_selected(tree, install, m
 
 
 @pytest.mark.parametrize("mask", [None, "1", ""])
-def test_f33_under_wsl_the_driver_is_asked_and_masks_hide_no_hardware(tree, install, monkeypatch, mask):
+def test_under_wsl_the_driver_is_asked_and_masks_hide_no_hardware(tree, install, monkeypatch, mask):
     tree.wsl()
     install("cuda", version=13000)
     if mask is not None:
@@ -370,7 +370,7 @@ def test_f33_under_wsl_the_driver_is_asked_and_masks_hide_no_hardware(tree, inst
     assert codes(machine, "error") == ["mask-hides-all"] * (mask == "")
 
 
-def test_f33_an_amd_card_under_wsl_is_listed_or_the_variable_is_named(tree, install):
+def test_an_amd_card_under_wsl_is_listed_or_the_variable_is_named(tree, install):
     tree.wsl()
     install("hip", 1)
     assert [gpu.vendor for gpu in gpurt.probe().gpus] == ["amd"]

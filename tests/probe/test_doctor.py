@@ -50,7 +50,7 @@ def test_no_gpu_is_no_problem_with_or_without_a_library(tree, install):
         ("xpu", 0x70010000, "renderD"),
     ],
 )
-def test_f7_a_broken_driver_is_told_from_no_gpu(healthy, platform, code, hint):
+def test_a_broken_driver_is_told_from_no_gpu(healthy, platform, code, hint):
     healthy(platform, start_error=code)
     machine = gpurt.probe()
     report, finding = machine.platforms[platform], only(machine, "driver-error")
@@ -60,7 +60,7 @@ def test_f7_a_broken_driver_is_told_from_no_gpu(healthy, platform, code, hint):
     assert hint in report.detail
 
 
-def test_f7_a_compat_library_that_hides_the_hosts(tree, tmp_path):
+def test_a_compat_library_that_hides_the_hosts_is_named_with_the_good_copy(tree, tmp_path):
     setup = standins.setup("cuda", cards("cuda", tree.nvidia().addresses))
     compat, host = tmp_path / "compat", tmp_path / "host"
     compat.mkdir(), host.mkdir()
@@ -82,7 +82,7 @@ def test_f7_a_compat_library_that_hides_the_hosts(tree, tmp_path):
     ("source", "cause"),
     [(None, "empty"), ("int cuInit() { return 34; } int cuDriverGetVersion() { return 34; }", "stub")],
 )
-def test_f2_a_bad_library_is_named_with_what_is_wrong(tree, monkeypatch, source, cause):
+def test_a_bad_library_is_named_with_what_is_wrong(tree, monkeypatch, source, cause):
     path = tree.nvidia().write("libcuda.so.1")
     if source:
         compile_library(path, source)
@@ -123,7 +123,7 @@ def test_an_idle_integrated_gpu_matters_only_when_it_is_alone(tree, healthy, ins
         ("xpu", {"ZE_AFFINITY_MASK": "9"}),
     ],
 )
-def test_f26_f27_a_mask_that_hides_everything_is_named(healthy, monkeypatch, platform, masks):
+def test_a_mask_that_hides_everything_is_named(healthy, monkeypatch, platform, masks):
     healthy(platform)
     for variable, value in masks.items():
         monkeypatch.setenv(variable, value)

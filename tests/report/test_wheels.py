@@ -181,13 +181,13 @@ def test_an_awkward_machine_seen_through_its_report(name):
     check(Machine.from_json(found.to_json()), *expected)
 
 
-def test_f32_an_old_card_gets_the_build_that_still_has_it_and_not_the_drivers_newest():
+def test_an_old_card_gets_the_build_that_still_has_it_and_not_the_drivers_newest():
     old, new = (machine(drivers=answer("cuda", (12, 8), arch)) for arch in ("sm_61", "sm_89"))
     assert (old.torch_wheel("2.11").variant, new.torch_wheel("2.11").variant) == ("cu126", "cu128")
     assert any("sm_61" in reason and "CUDA 12.8" in reason for reason in old.torch_wheel("2.11").reasons)
 
 
-def test_f32_an_old_and_a_new_card_get_a_build_that_fits_both_or_none():
+def test_an_old_and_a_new_card_get_a_build_that_fits_both_or_none():
     assert machine(drivers=answer("cuda", (12, 8), "sm_89", "sm_61")).torch_wheel("2.11").variant == "cu126"
     for version in (None, *wheel_table.RELEASES):
         wheel = machine(drivers=answer("cuda", (12, 8), "sm_120", "sm_61")).torch_wheel(version)

@@ -19,7 +19,7 @@ def call(driver, name, *arguments):
 
 
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
-def test_f16_a_guard_creates_a_context_on_its_own_device_alone(platform):
+def test_a_guard_creates_a_context_on_its_own_device_alone(platform):
     setup = f"""
 from tests.support.standins import Driver
 driver = Driver({platform!r})
@@ -36,7 +36,7 @@ assert gpurt.current_device() == 0
 
 
 @with_contexts
-def test_f18_another_librarys_context_comes_back_exactly(stand_in):
+def test_another_librarys_context_comes_back_exactly(stand_in):
     gpu, driver = stand_in
 
     def work():
@@ -59,7 +59,7 @@ def test_f18_another_librarys_context_comes_back_exactly(stand_in):
 
 
 @pytest.mark.parametrize("stand_in", ["hip5", "hip7"], indirect=True)
-def test_f18_hips_current_device_is_shared_with_other_libraries(stand_in):
+def test_hips_current_device_is_shared_with_other_libraries(stand_in):
     gpu, driver = stand_in
     driver.library.hipSetDevice(1)
     with gpu.device(2):
@@ -68,7 +68,7 @@ def test_f18_hips_current_device_is_shared_with_other_libraries(stand_in):
 
 
 @pytest.mark.parametrize("stand_in", ["hip7"], indirect=True)
-def test_f15_hip_is_left_with_no_error_of_ours(stand_in):
+def test_hip_is_left_with_no_error_of_ours(stand_in):
     gpu, driver = stand_in
     assert gpu.profiler_start() is False
     assert driver.library.hipPeekAtLastError() == 0

@@ -11,7 +11,7 @@ from tests.support import child, standins
 
 
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
-def test_f14_exit_with_live_objects_and_queued_work_is_quiet(platform):
+def test_exit_with_live_objects_and_queued_work_is_quiet(platform):
     printed = child.run(
         """
         import atexit, threading, numpy, gpurt
@@ -40,7 +40,7 @@ def test_f14_exit_with_live_objects_and_queued_work_is_quiet(platform):
     assert printed == "[]\n"
 
 
-def test_f14_a_failed_constructor_raises_its_own_error_and_destroys_nothing(stand_in):
+def test_a_failed_constructor_raises_its_own_error_and_destroys_nothing(stand_in):
     gpu, driver = stand_in
     driver.clear_trace()
     for make in (

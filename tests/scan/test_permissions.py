@@ -47,7 +47,7 @@ def shut_out_of(tree, node, monkeypatch):
 
 
 @pytest.mark.parametrize(("platform", "node"), NODES)
-def test_f10_the_reason_names_the_node_and_the_group_that_owns_it(tree, monkeypatch, platform, node):
+def test_the_reason_names_the_node_and_the_group_that_owns_it(tree, monkeypatch, platform, node):
     tree.gpus_for(platform)
     with shut_out_of(tree, node, monkeypatch) as gid:
         machine = gpurt.probe(drivers=False)
@@ -61,7 +61,7 @@ def test_f10_the_reason_names_the_node_and_the_group_that_owns_it(tree, monkeypa
 
 
 @pytest.mark.parametrize(("platform", "node"), NODES)
-def test_f10_a_missing_node_gets_another_reason(tree, install, platform, node):
+def test_a_missing_node_gets_another_reason(tree, install, platform, node):
     tree.gpus_for(platform).remove(f"dev/{node}")
     install(platform, 0)
     machine = gpurt.probe()

@@ -215,13 +215,13 @@ def test_thor_is_not_counted_twice(tree):
     assert facts("pci_bus_id", "arch", "integrated", "usable") == [("0000:01:00.0", "sm_110", True, True)]
 
 
-def test_f31_architectures_come_from_kfd_with_no_rocm(tree):
+def test_architectures_come_from_kfd_with_no_rocm(tree):
     tree.amd(0x164E, 100306).amd(0x7550, 120001)
     assert facts("arch", "integrated") == [("gfx1036", True), ("gfx1201", False)]
     assert scan().torch_wheel("2.12").variant == "rocm7.2"  # gfx1036 has no such wheel
 
 
-def test_f31_an_architecture_that_cannot_be_worked_out_is_unknown(tree):
+def test_an_architecture_that_cannot_be_worked_out_is_unknown(tree):
     tree.amd(0x0001, 0)
     assert facts("arch", "integrated", "usable") == [(None, None, True)]
 
@@ -238,7 +238,7 @@ def test_f31_an_architecture_that_cannot_be_worked_out_is_unknown(tree):
         (99999, None),
     ],
 )
-def test_f31_target_versions(number, name):
+def test_kfds_target_version_gives_the_gfx_name(number, name):
     assert gfx_name(number) == name
 
 
@@ -263,7 +263,7 @@ def test_a_sleeping_gpu_is_left_asleep(tree, opened):
     }
 
 
-def test_f8_a_kernel_driver_that_blocks_a_read_does_not_hold_the_scan(tree, monkeypatch):
+def test_a_kernel_driver_that_blocks_a_read_does_not_hold_the_scan(tree, monkeypatch):
     tree.nvidia()
     release, real_text = threading.Event(), Sysroot.text
 

@@ -147,7 +147,7 @@ def seen_under(machine, masks):
     ("mask", "cards"),
     [("GPU-{2}", [2]), ("GPU-{1:.8}", [1]), ("1,0", [1, 0]), ("", []), ("-1", [])],
 )
-def test_f26_count_and_order_are_the_drivers(mask, cards):
+def test_count_and_order_are_the_drivers(mask, cards):
     machine = standins.setup("cuda", 3)
     mask = mask.format(*(card.uuid_text for card in machine.gpus))
     found, reason = seen_under(machine, {CUDA: mask})
@@ -155,13 +155,13 @@ def test_f26_count_and_order_are_the_drivers(mask, cards):
     assert reason == "cuda" if cards else f"{CUDA}={mask!r}" in reason
 
 
-def test_f26_a_repeated_entry_that_the_driver_refuses_is_named():
+def test_a_repeated_entry_that_the_driver_refuses_is_named():
     setup = "assert not gpurt.available()"
     error = child.evaluate("gpurt.resolve()", standins.setup("cuda", 3).env | {CUDA: "1,1"}, setup)
     assert f"{CUDA}='1,1'" in error
 
 
-def test_f26_a_mig_slice_shows_its_own_memory():
+def test_a_mig_slice_shows_its_own_memory():
     piece = standins.gpu("cuda", 1, mig=True, total_memory=10 * standins.GIB)
     machine = standins.setup("cuda", [standins.gpu("cuda"), piece])
     masks = {CUDA: f"MIG-{piece.uuid_text}"}
@@ -172,11 +172,11 @@ def test_f26_a_mig_slice_shows_its_own_memory():
     assert answer == [masks, 10 * standins.GIB]
 
 
-def test_f27_hips_mask_counts_what_rocrs_left():
+def test_hips_mask_counts_what_rocrs_left():
     assert seen_under(standins.setup("hip", 8), {ROCR: "0,3,4,7", HIP: "0,1"}) == ([0, 3], "hip")
 
 
-def test_f27_masks_that_together_hide_everything_are_both_named():
+def test_masks_that_together_hide_everything_are_both_named():
     cards, reason = seen_under(standins.setup("hip", 8), {ROCR: "1", CUDA: "1"})
     assert cards == []
     assert f"{ROCR}='1' and {CUDA}='1'" in reason

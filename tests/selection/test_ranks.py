@@ -117,7 +117,7 @@ def test_every_rank_may_have_the_cpu(setenv):
 
 
 @pytest.mark.parametrize("platform", SIMULATED)
-def test_f29_a_task_that_sees_only_its_own_gpu_gets_device_0(platform):
+def test_a_task_that_sees_only_its_own_gpu_gets_device_0(platform):
     machine = standins.setup(platform, 4)
     code = """
         import gpurt
@@ -132,7 +132,7 @@ def test_f29_a_task_that_sees_only_its_own_gpu_gets_device_0(platform):
     assert printed.split() == [f"{platform}:0", machine.gpus[3].pci_bus_id, "refused"]
 
 
-def test_f29_tasks_share_gpus_only_when_asked_to():
+def test_tasks_share_gpus_only_when_asked_to():
     shared = "assert str(gpurt.device_for_local_rank(oversubscribe=True)) == 'cuda:2'"
     error = child.evaluate(
         "gpurt.device_for_local_rank()", standins.setup("cuda", 4).env | {SLURM: 6}, shared

@@ -70,7 +70,7 @@ BAD = (
 
 
 @pytest.mark.parametrize("kind", BAD)
-def test_f2_a_bad_library_ahead_of_the_real_one_is_passed_over(kind, tmp_path):
+def test_a_bad_library_ahead_of_the_real_one_is_passed_over(kind, tmp_path):
     machine = standins.setup("cuda")
     bad = bad_library(kind, tmp_path / "libcuda.so.1")
     found = child.evaluate(
@@ -82,7 +82,7 @@ def test_f2_a_bad_library_ahead_of_the_real_one_is_passed_over(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", BAD)
-def test_f2_a_bad_library_alone_is_named_with_its_fault(kind, tmp_path):
+def test_a_bad_library_alone_is_named_with_its_fault(kind, tmp_path):
     bad = bad_library(kind, tmp_path / "libunique.so.1")
     setup = unique("cuda") + "assert not gpurt.cuda.available() and gpurt.cuda.device_count() == 0"
     reason = child.evaluate("gpurt.cuda.properties()", searching(standins.setup("cuda"), tmp_path), setup)
@@ -106,7 +106,7 @@ def test_the_variable_names_the_only_candidate(tmp_path):
         "usr/local/nvidia/lib64",
     ],
 )
-def test_f3_unusual_places_need_no_variable_and_no_subprocess(folder, tmp_path):
+def test_unusual_places_need_no_variable_and_no_subprocess(folder, tmp_path):
     machine = standins.setup("cuda")
     path = put(machine.path, tmp_path / folder / "libunique.so.1")
     setup = unique("cuda") + UNDER_ROOT.format(module="cuda", root=str(tmp_path))
@@ -119,7 +119,7 @@ def test_f3_unusual_places_need_no_variable_and_no_subprocess(folder, tmp_path):
     ]
 
 
-def test_f3_wsl_outranks_a_native_copy_that_sees_nothing(tmp_path):
+def test_wsl_outranks_a_native_copy_that_sees_nothing(tmp_path):
     machine = standins.setup("cuda")
     path = put(machine.path, tmp_path / "usr/lib/wsl/lib/libcuda.so.1")
     setup = UNDER_ROOT.format(module="cuda", root=str(tmp_path))
@@ -141,7 +141,7 @@ def test_the_linker_cache_leads_past_an_empty_file(tmp_path):
 
 @pytest.mark.parametrize("torch_first", [True, False], ids=["after torch", "before torch"])
 @pytest.mark.parametrize("bundled", ["torch/lib/libamdhip64.so", "_rocm_sdk_core/lib/libamdhip64.so.7"])
-def test_f1_there_is_one_copy_of_hip_and_it_is_pytorchs(torch_first, bundled, tmp_path):
+def test_there_is_one_copy_of_hip_and_it_is_pytorchs(torch_first, bundled, tmp_path):
     machine = standins.setup("hip")
     path = put(machine.path, tmp_path / bundled)
     load_torch = f"ctypes.CDLL({path!r})\n"
@@ -162,7 +162,7 @@ def test_a_loaded_copy_is_reused_after_an_upgrade_deleted_its_file(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["libmusa.so.1.0", "libmusa.so.4.0", "libmusa.so.6.1.2"])
-def test_f6_musa_loads_under_any_suffix(name, tmp_path):
+def test_musa_loads_under_any_suffix(name, tmp_path):
     machine = standins.setup("musa")
     path = put(machine.path, tmp_path / "usr/local/musa/lib" / name)
     setup = UNDER_ROOT.format(module="musa", root=str(tmp_path))
@@ -172,7 +172,7 @@ def test_f6_musa_loads_under_any_suffix(name, tmp_path):
     ]
 
 
-def test_f6_a_missing_dependency_is_named(tmp_path):
+def test_a_missing_dependency_is_named(tmp_path):
     compile_library = ["cc", "-shared", "-x", "c", "/dev/null", "-x", "none", "-Wl,--no-as-needed", "-o"]
     subprocess.run([*compile_library, tmp_path / "libsrv_um_MUSA.so"], check=True)
     subprocess.run(
@@ -185,7 +185,7 @@ def test_f6_a_missing_dependency_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("newest_sees_the_card", [True, False])
-def test_f4_windows_prefers_the_newest_hip_that_sees_the_card(newest_sees_the_card, tmp_path):
+def test_windows_prefers_the_newest_hip_that_sees_the_card(newest_sees_the_card, tmp_path):
     """Only the names and their order are Windows's here: the files are Linux libraries."""
     machine = standins.setup("hip")
     if newest_sees_the_card:

@@ -96,7 +96,7 @@ def test_rocms_clang_serves_without_hipcc(bare):
     assert (compiler.sdk_root, compiler.version) == (str(bare / "opt/rocm"), (19, 0, 0))
 
 
-def test_f35_a_toolkit_without_a_gpu_asks_for_architectures(bare, monkeypatch):
+def test_a_toolkit_without_a_gpu_asks_for_architectures(bare, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("GPURT_PLATFORM", "cpu")
     printing(bare / "usr/bin/nvcc", NVCC_9)
@@ -106,7 +106,7 @@ def test_f35_a_toolkit_without_a_gpu_asks_for_architectures(bare, monkeypatch):
         arch_flags()
 
 
-def test_f35_a_compiler_too_old_for_the_card_shows_both_versions(bare):
+def test_a_compiler_too_old_for_the_card_shows_both_versions(bare):
     printing(bare / "usr/bin/nvcc", NVCC_9)
     message = r"nvcc 9\.0\.176 .* too old for sm_75 \(compute capability 7\.5\): install CUDA 10\.0"
     with gpurt.testing.simulate("t4"):
@@ -116,7 +116,7 @@ def test_f35_a_compiler_too_old_for_the_card_shows_both_versions(bare):
             compile_image(__file__)
 
 
-def test_f35_a_chain_of_links_leads_to_the_real_root(bare):
+def test_a_chain_of_links_leads_to_the_real_root(bare):
     root = bare / "opt/rocm-7.2.0"
     printing(root / "bin/hipcc", HIPCC_7)
     for folder in (root / "include", root / "lib", bare / "usr/bin"):

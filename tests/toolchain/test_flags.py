@@ -164,7 +164,7 @@ def test_cuda_changes_only_the_architectures(name):
 
 @pytest.mark.parametrize("to", ["hip", "musa"])
 @pytest.mark.parametrize("name", LINES)
-def test_f34_no_flag_of_nvcc_alone_reaches_another_compiler(name, to):
+def test_no_flag_of_nvcc_alone_reaches_another_compiler(name, to):
     result = translate_flags(LINES[name], to, {"hip": "gfx942", "musa": "mp_31"}[to])
     spellings = {flag.partition("=")[0] for flag in result.flags}
     assert spellings & DEFINITIONS.keys() <= {"-std", "-g", "-save-temps", "-Wno-deprecated-declarations"}

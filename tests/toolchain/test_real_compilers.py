@@ -82,7 +82,7 @@ def test_real_lines_pass_clang_strictly_and_did_not_before(name, clang, tmp_path
 
 
 @pytest.mark.parametrize("name", LINES)
-def test_f34_real_lines_pass_hipcc(name, hipcc):
+def test_real_lines_pass_hipcc(name, hipcc):
     flags = without_libraries(translate_flags(LINES[name], "hip", "gfx90a").flags)
     flags += ["-include", "hip/hip_runtime.h"]
     succeed(hipcc, "-Werror=unused-command-line-argument", *flags, "-c", "k.hip", HIP_PLATFORM="amd")
@@ -275,7 +275,7 @@ def test_relocatable_device_code_is_linked(platform, tmp_path):
         build(tmp_path, Extension("demo", ["a.cu", "b.cu"], archs=ARCHS[platform]))
 
 
-def test_f35_real_compilers_refuse_before_compiling(nvcc, hipcc):
+def test_real_compilers_refuse_before_compiling(nvcc, hipcc):
     with pytest.raises(gpurt.NotSupportedError, match=r"hipcc \d+\.\d+.* too old for gfx1399"):
         compile_image("k.cu", "hip", "gfx90a;gfx1399")
     with pytest.raises(gpurt.NotSupportedError, match=r"nvcc 13\.5.* no longer builds for sm_70"):

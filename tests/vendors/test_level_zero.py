@@ -28,19 +28,26 @@ def npus():
 def test_the_whole_suite_passes_on_an_old_driver():
     suites = [child.ROOT / "tests" / suite for suite in ("contract", "runtime", "vendors")]
     done = child.python(
-        "-m", "pytest", *suites, "-q", "--stand-in=xpu-old", "-k", "xpu-old and not f24", timeout=300
+        "-m",
+        "pytest",
+        *suites,
+        "-q",
+        "--stand-in=xpu-old",
+        "-k",
+        "xpu-old and not an_integrated_gpu_has_a_total",
+        timeout=300,
     )
     assert done.returncode == 0, done.stdout[-4000:]
     assert " skipped" in done.stdout, "its graph tests must have been refused"
 
 
 @pytest.mark.parametrize("loader", LOADERS)
-def test_f9_the_gpu_is_counted_and_the_npu_is_left_for_others(loader):
+def test_the_gpu_is_counted_and_the_npu_is_left_for_others(loader):
     env = standins.setup("xpu", 1, loader=loader, npu=True, validation=False).env
     assert child.evaluate(f"{NAMES}, npus()", env, COUNT_NPUS) == [["Intel Stand-in 0"], 1]
 
 
-def test_f9_the_gpu_is_found_after_someone_asked_for_npus_alone():
+def test_the_gpu_is_found_after_someone_asked_for_npus_alone():
     setup = COUNT_NPUS + "assert loader.zeInit(2) == 0"
     assert child.evaluate(NAMES, standins.setup("xpu", 1, npu=True).env, setup) == ["Intel Stand-in 0"]
 

@@ -18,7 +18,7 @@ NOT_ON_LEVEL_ZERO = (
 )
 
 
-def test_f21_f22_every_figure_is_the_drivers_own(stand_in):
+def test_every_figure_is_the_drivers_own(stand_in):
     gpu, driver = stand_in
     for index, card in enumerate(driver.gpus):
         found = gpu.properties(index).as_dict()
@@ -73,7 +73,7 @@ def test_raw_attributes(stand_in):
 
 
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
-def test_f23_odd_bytes_from_the_driver_stay_whole_and_printable(platform):
+def test_odd_bytes_from_the_driver_stay_whole_and_printable(platform):
     card = standins.gpu(platform, name=b"\xf8Card\x1b[31m", uuid=bytes(range(1, 8)) + b"\0" + bytes(range(8)))
     found = child.evaluate("gpurt.properties().as_dict()", standins.setup(platform, [card]).env)
     assert found["name"] == "\N{REPLACEMENT CHARACTER}Card\\x1b[31m"
@@ -87,7 +87,7 @@ def test_an_amd_card_with_no_uuid_or_name():
 
 
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
-def test_f20_listing_creates_no_context_and_free_memory_can_fail_alone(platform):
+def test_listing_creates_no_context_and_free_memory_can_fail_alone(platform):
     code = 0x70000003 if platform == "xpu" else 2
     cards = [standins.gpu(platform), standins.gpu(platform, 1, context_error=code)]
     setup = f"""
@@ -100,7 +100,7 @@ assert len(names) == 2 and gpurt.current_device() == 0 and Driver({platform!r}).
 
 
 @pytest.mark.parametrize("variant", ["cuda", "hip7", "xpu-old"])
-def test_f24_an_integrated_gpu_has_a_total_and_never_a_false_zero(variant):
+def test_an_integrated_gpu_has_a_total_and_never_a_false_zero(variant):
     card = standins.gpu(variant.rstrip("7").removesuffix("-old"), integrated=True)
     integrated, (free, total) = child.evaluate(
         "gpurt.properties().integrated, gpurt.memory_info()", standins.setup(variant, [card]).env
@@ -109,7 +109,7 @@ def test_f24_an_integrated_gpu_has_a_total_and_never_a_false_zero(variant):
     assert free is None if variant == "xpu-old" else free > 0
 
 
-def test_f5_an_old_driver_loses_only_what_it_lacks():
+def test_an_old_driver_loses_only_what_it_lacks():
     machine = standins.setup("cuda", hide=["cuDeviceGetUuid_v2", "cuMemGetInfo_v2", "cuProfilerStart"])
     setup = f"""
 with gpurt.device(1):

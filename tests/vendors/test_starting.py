@@ -14,7 +14,7 @@ from tests.support import child, standins
         (999, "UNKNOWN", "nvidia_uvm"),
     ],
 )
-def test_f7_a_broken_driver_is_selected_and_raises_with_a_hint(code, name, hint):
+def test_a_broken_driver_is_selected_and_raises_with_a_hint(code, name, hint):
     broken = standins.setup("cuda", start_error=code)
     setup = """
 from tests.support.standins import Driver
@@ -46,7 +46,7 @@ def test_no_device_is_a_count_of_zero_and_a_reason(platform):
 
 
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
-def test_f11_the_calls_that_promise_not_to_start_the_driver_do_not(platform):
+def test_the_calls_that_promise_not_to_start_the_driver_do_not(platform):
     setup = f"""
 from tests.support.standins import Driver
 assert gpurt.available() and gpurt.platform().name == gpurt.name == {platform!r}
@@ -59,7 +59,7 @@ gpurt.device_count()
     assert child.evaluate(expression, standins.setup(platform).env, setup) == [False, True, True]
 
 
-def test_f30_the_first_platform_wins_unless_the_user_names_one():
+def test_the_first_platform_wins_unless_the_user_names_one():
     both = standins.setup("cuda", 1).env | standins.setup("hip", 3).env
     expression = "gpurt.device_count(), gpurt.properties('cuda:0').platform, "
     expression += "'libcuda' in open('/proc/self/maps').read()"
@@ -105,7 +105,7 @@ def test_a_platform_with_no_device_is_passed_over_and_cuda_then_means_amd():
     assert child.evaluate("gpurt.properties('nvidia:0')", env, setup).startswith("NotAvailableError")
 
 
-def test_f28_a_forced_platform_never_gives_way():
+def test_a_forced_platform_never_gives_way():
     cuda = standins.setup("cuda").env
     for call in ("device_count()", "properties()", "platform()", "library_path()"):
         setup = "assert not gpurt.available()"
@@ -123,7 +123,7 @@ def test_f28_a_forced_platform_never_gives_way():
 CARDS = "[gpurt.properties(index).multiprocessor_count - {base} for index in range(gpurt.device_count())]"
 
 
-def test_f25_f26_count_and_order_are_the_drivers():
+def test_count_and_order_are_the_drivers():
     cards = [standins.gpu("cuda", number) for number in range(3)]
     cards.append(standins.gpu("cuda", 3, mig=True, total_memory=10 << 30))
     env = standins.setup("cuda", cards).env
@@ -142,7 +142,7 @@ def test_f25_f26_count_and_order_are_the_drivers():
     assert "repeat" in child.evaluate("gpurt.device_count()", env | {"CUDA_VISIBLE_DEVICES": "1,1"})
 
 
-def test_f27_amd_masks_stack():
+def test_amd_masks_stack():
     env = standins.setup("hip", 8).env
     masks = {"ROCR_VISIBLE_DEVICES": "0,3,4,7", "HIP_VISIBLE_DEVICES": "0,1"}
     assert child.evaluate(CARDS.format(base=304), env | masks) == [0, 3]
@@ -153,7 +153,7 @@ def test_f27_amd_masks_stack():
 
 
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
-def test_f11_a_forked_child_answers_queries_and_refuses_the_rest(platform):
+def test_a_forked_child_answers_queries_and_refuses_the_rest(platform):
     child.run(
         """
         import os, sys, threading, traceback, warnings, pytest, gpurt
