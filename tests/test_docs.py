@@ -93,6 +93,9 @@ def test_the_tutorial_can_be_followed_on_the_simulator_up_to_its_kernel(clone):
         examples.run_python(code, env, clone)
     with pytest.raises(AssertionError, match="NotSupportedError"):
         examples.run_python(steps[-1], env, clone)
+    [waiting] = [code for code in steps if "stream.synchronize()" in code]
+    with pytest.raises(AssertionError, match=r"== 7\)\.all"):
+        examples.run_python(waiting.replace("stream.synchronize()", ""), env, clone)
 
 
 # ---- Docstrings ----

@@ -150,10 +150,10 @@ class Kernel:
             InvalidDeviceError: A buffer or the stream is on another device.
 
         Example:
-            >>> import ctypes
+            >>> import numpy
             >>> add_one = gpurt.load_module("examples/add_one.ptx").kernel("add_one")
             >>> floats = gpurt.malloc(1024 * 4)
-            >>> add_one.launch(4, 256, floats, floats, ctypes.c_int32(1024))
+            >>> add_one.launch(4, 256, floats, floats, numpy.int32(1024))
         """
         loaded = self._loaded
         queue = queue_for(stream, loaded.space, loaded.index)
