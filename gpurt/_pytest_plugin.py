@@ -8,6 +8,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from ._core.lazy import importing
+
 
 @pytest.fixture
 def simulated_gpu(request: pytest.FixtureRequest) -> Iterator[Callable[[str | os.PathLike[str]], None]]:
@@ -15,7 +17,8 @@ def simulated_gpu(request: pytest.FixtureRequest) -> Iterator[Callable[[str | os
 
     Call it, as in `simulated_gpu("mi300x:8")`, to change to another machine for the rest of the test.
     """
-    from .testing import simulate
+    with importing:
+        from .testing import simulate
 
     with ExitStack() as simulations:
 

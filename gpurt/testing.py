@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ._core import settings
 from ._runtime.devices.registry import fresh_runtimes
-from ._simulation.machines import VARIABLE, catalogue_entry, load_machine
+from ._simulation.machines import catalogue_entry, load_machine
 
 __all__ = ["simulate"]
 
@@ -35,13 +36,9 @@ def simulate(name: str | os.PathLike[str]) -> Iterator[None]:
     load_machine(value)  # refuse a bad name here, before anything has changed
     if not catalogue_entry(value):
         value = os.path.abspath(value)  # a child process may start in another folder
-    previous = os.environ.get(VARIABLE)
     with fresh_runtimes():
-        os.environ[VARIABLE] = value
+        previous = settings.set_simulation(value)
         try:
             yield
         finally:
-            if previous is None:
-                os.environ.pop(VARIABLE, None)
-            else:
-                os.environ[VARIABLE] = previous
+            settings.set_simulation(previous)

@@ -1,6 +1,7 @@
 import contextlib
 import ctypes
 import os
+import signal
 
 import pytest
 
@@ -13,10 +14,13 @@ pytest_plugins = ["gpurt._pytest_plugin", "tests.support.fixtures"]
 
 def pytest_addoption(parser):
     parser.addoption("--hardware", action="store_true", help="run the contract suite on this machine's GPUs")
+    parser.addoption("--skip-once", action="store_true", help="leave out the tests marked `once`")
     parser.addoption("--stand-in", help="run on this one variant of the stand-in drivers")
 
 
 def pytest_configure(config):
+    # A shell ignores Ctrl-C in its background jobs, and these tests and their children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The Level Zero loader needs a newer libstdc++ than the system's, which NumPy would bring in first.
     if not config.getoption("--hardware"):
         with contextlib.suppress(pytest.skip.Exception):
@@ -32,6 +36,11 @@ def pytest_ignore_collect(collection_path, config):
     if config.getoption("--hardware"):
         return suite not in ((), ("contract",), ("hardware",)) or None
     return suite == ("hardware",) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--skip-once"):
+        items[:] = [item for item in items if not item.get_closest_marker("once")]
 
 
 def pytest_generate_tests(metafunc):

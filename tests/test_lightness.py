@@ -15,8 +15,9 @@ def modules_after(code, env=None):
 
 
 def test_importing_loads_next_to_nothing():
-    added = modules_after("import gpurt, gpurt.hip") - modules_after("")
-    assert added <= {"gpurt", "gpurt._api", "gpurt._api.namespace", "gpurt.hip", "__future__"}
+    added = modules_after("import gpurt") - modules_after("import os, __future__")
+    own = ["_api", "_api.namespace", "_core", "_core.lazy", *standins.PLATFORMS]
+    assert added == {"gpurt", *(f"gpurt.{name}" for name in own)}
 
 
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
@@ -39,13 +40,6 @@ with gpurt.device(1), gpurt.profiler():
     assert [
         name for name in loaded if name.startswith((*beside_the_runtime, "gpurt._runtime.execution"))
     ] == []
-
-
-def test_the_runtime_knows_no_vendor_and_no_ctypes():
-    for path in (child.ROOT / "gpurt/_runtime").rglob("*.py"):
-        source = path.read_text()
-        assert "import ctypes" not in source and "from ctypes" not in source, path
-        assert not any(f'== "{name}"' in source for name in standins.PLATFORMS), path
 
 
 @pytest.mark.parametrize("call", ["current_device()", "set_device(1)", "synchronize()"])

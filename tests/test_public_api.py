@@ -1,5 +1,10 @@
-"""Released names and signatures keep working. Lines may be added to public_api.txt, but none may change."""
+"""Released names and signatures keep working.
 
+public_api.txt only gains lines, which `python -m tests.test_public_api` appends. A call may gain optional
+parameters and a record may gain fields at its end: the old line then stays beside the new one.
+"""
+
+import ast
 import inspect
 import pickle
 import subprocess
@@ -10,16 +15,13 @@ import pytest
 
 import gpurt
 from gpurt._core.record import Record
-from gpurt._report.machine import Finding, Gpu, PlatformReport
-from gpurt._report.wheels import Wheel
-from gpurt._runtime.execution.buffers import BufferStats
-from gpurt._runtime.execution.kernels import Kernel, Module
-from gpurt._vendors.architectures import Architecture
+from tests import stubs
 from tests.support import child, standins
 
 PINNED = Path(__file__).with_name("public_api.txt")
-# What calls return, under no public name of their own.
-RESULTS = (Architecture, BufferStats, Finding, Gpu, Kernel, Module, PlatformReport, Wheel)
+# These were released before they had public names, so their lines have none.
+_UNNAMED = "Architecture BufferStats Finding Gpu Kernel Module PlatformReport Wheel".split()
+RESULTS = [getattr(gpurt, name) for name in _UNNAMED]
 PROTOCOLS = (
     "__array__",
     "__buffer__",
@@ -38,6 +40,12 @@ def signature(function):
 
 def describe(name, thing):
     """Yields each public name, with what a caller may rely on and its docstring."""
+    if thing in RESULTS and name[0] != "<":
+        yield f"{name} is <{thing.__name__}>", thing.__doc__
+        return
+    if name.endswith(("Like", "PlatformModule")):
+        yield f"{name} is for annotations", "a type"
+        return
     if not inspect.isclass(thing):
         yield name + signature(thing), thing.__doc__
         return
@@ -73,8 +81,80 @@ def surface():
     return dict(line for name, thing in things for line in describe(name, thing))
 
 
+def _parameters(text):
+    """The positional parameters in order, the keyword-only ones, and every default."""
+    arguments = ast.parse(f"def f({text}: pass").body[0].args
+    positional = [each.arg for each in arguments.posonlyargs + arguments.args]
+    defaults = dict(zip(reversed(positional), map(ast.dump, reversed(arguments.defaults)), strict=False))
+    for each, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        defaults |= {each.arg: ast.dump(default)} if default else {}
+    stars = [f"*{each.arg}" for each in (arguments.vararg, arguments.kwarg) if each]
+    return positional, {*positional, *stars, *(each.arg for each in arguments.kwonlyargs)}, defaults
+
+
+def extends(new, old):
+    """Whether every program written against the old line works with the new one."""
+    if " has " in old:
+        return f"{new} ".startswith(f"{old} ")
+    (name, bracket, after), (old_name, _, before) = new.partition("("), old.partition("(")
+    if not (bracket and before and name == old_name):
+        return new == old
+    (order, names, defaults), (old_order, old_names, old_defaults) = map(_parameters, (after, before))
+    kept = order[: len(old_order)] == old_order and old_names <= names
+    return kept and old_defaults.items() <= defaults.items() and names - old_names <= defaults.keys()
+
+
 def test_names_and_signatures_are_as_released():
-    assert list(surface()) == PINNED.read_text().splitlines()
+    now, pinned = surface(), PINNED.read_text().splitlines()
+    assert [old for old in pinned if not any(extends(new, old) for new in now)] == []
+    assert [new for new in now if new not in pinned] == [], "run `python -m tests.test_public_api`"
+
+
+@pytest.mark.parametrize(
+    ("new", "works"),
+    [
+        ("f(a, b=1, c=2, *, d=3, e=4)", True),
+        ("f(a=0, b=1, *, d=3)", True),
+        ("f(a, c=2, b=1, *, d=3)", False),
+        ("f(a, b=2, *, d=3)", False),
+        ("f(a, *, b=1, d=3)", False),
+        ("f(a, b=1, *, d=3, e)", False),
+        ("f(a, b=1)", False),
+        ("g(a, b=1, *, d=3)", False),
+    ],
+)
+def test_the_check_tells_an_addition_from_a_break(new, works):
+    assert extends(new, "f(a, b=1, *, d=3)") == works
+
+
+def test_the_stubs_are_up_to_date():
+    for path, text in stubs.generated():
+        assert path.read_text() == text, "run `python -m tests.stubs`"
+
+
+def test_a_record_shows_its_fields_and_can_be_matched():
+    assert str(inspect.signature(gpurt.DeviceSpec)) == "(platform: 'str', index: 'int | None' = None)"
+    assert "_simulated" not in inspect.signature(gpurt.Machine).parameters
+    match gpurt.DeviceSpec("rocm", 1):
+        case gpurt.DeviceSpec(platform, index):
+            assert (platform, index) == ("hip", 1)
+
+
+@pytest.mark.parametrize(
+    ("variables", "kind"),
+    [
+        ({}, gpurt.NotAvailableError),
+        ({"GPURT_PLATFORM": "nonsense"}, gpurt.InvalidDeviceError),
+        ({"GPURT_SIMULATE": "nonsense"}, gpurt.Error),
+    ],
+)
+def test_with_no_platform_the_name_is_a_missing_attribute(monkeypatch, variables, kind):
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    assert not hasattr(gpurt, "name") and getattr(gpurt, "name", None) is None
+    with pytest.raises(kind) as caught:
+        gpurt.name  # noqa: B018
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
 def test_every_public_name_has_a_docstring():
@@ -114,8 +194,21 @@ def test_type_checkers_see_every_name_and_its_types(tmp_path):
         "gpurt.cuda.Stream(priority=None)  # type: ignore[arg-type]",
         "gpurt.properties().nmae  # type: ignore[attr-defined]",
         "gpurt.synchronise()  # type: ignore[attr-defined]",
+        "on_amd: bool = gpurt.platform() is gpurt.hip",
+        "module: gpurt.PlatformModule = gpurt.xpu",
+        "module = gpurt.testing  # type: ignore[assignment]",
+        "with gpurt.stream(module.Stream()) as current:",
+        "    current.synchronise()  # type: ignore[attr-defined]",
+        "@gpurt.device(1)",
+        "def launch(kernel: gpurt.Kernel, device: gpurt.DeviceLike, gpu: gpurt.Gpu) -> int: return 0",
+        "launch(gpurt.load_module(b'').kernel('k'), 'cuda:1', 5)  # type: ignore[arg-type]",
     ]
     (tmp_path / "program.py").write_text("\n".join(lines))
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "--cache-dir", tmp_path]
     done = subprocess.run([*command, tmp_path / "program.py"], cwd=child.ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+if __name__ == "__main__":
+    known = PINNED.read_text().splitlines()
+    PINNED.write_text("".join(f"{line}\n" for line in dict.fromkeys([*known, *surface()])))

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import gpurt
-
 from .._core.arguments import integer
 from .._core.device_spec import parse
+from .._core.errors import DriverError, InvalidDeviceError, NotSupportedError
 from .._core.lazy import importing
 from .._core.platforms import PLATFORMS
+from .._core.settings import forced_platform
 from .._runtime.devices.guard import Guard, PendingGuard
 from .._runtime.devices.locator import Locator
 from .._runtime.devices.profiling import CaptureRange, NamedRange, set_collecting
 from .._runtime.devices.registry import (
     APIS,
     UNBOUND,
-    forced,
     require_forced,
     runtime_for,
     scope,
@@ -24,7 +23,7 @@ from .._runtime.devices.runtime import TAKE_SLOW_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._core.device_spec import DeviceLike
+    from .._core.device_like import DeviceLike
     from .._core.platforms import Platform
     from .._core.properties import Properties
     from .._runtime.devices.guard import Scoped
@@ -336,9 +335,7 @@ class DeviceApi(Locator):
         """
         (runtime, index), (other, peer) = self.locate(a), self.locate(b)
         if runtime is not other:
-            raise gpurt.InvalidDeviceError(
-                f"{a!r} and {b!r} are on different platforms, and peers are on one"
-            )
+            raise InvalidDeviceError(f"{a!r} and {b!r} are on different platforms, and peers are on one")
         driver = runtime.require_driver()
         return index != peer and driver.can_access_peer(index, peer)
 
@@ -370,7 +367,7 @@ class DeviceApi(Locator):
         """
         started = [runtime.platform for runtime in list(scope().runtimes.values()) if runtime.count]
         if self.platform is None:
-            forced()
+            forced_platform()
         return bool(started) and (self.platform or _predict()) in started
 
     def api_version(self) -> tuple[int, ...]:
@@ -388,9 +385,9 @@ class DeviceApi(Locator):
         runtime = runtime_for(self.platform) if self.platform else self.started()
         try:
             runtime.start()
-        except gpurt.DriverError:
+        except DriverError:
             pass  # most libraries can tell their version all the same, and that helps to mend them
         if runtime.open() and (version := runtime.require_driver().api_version()):
             return version
         runtime.require_devices()
-        raise gpurt.NotSupportedError(f"the {runtime.platform.name} driver does not tell its version")
+        raise NotSupportedError(f"the {runtime.platform.name} driver does not tell its version")

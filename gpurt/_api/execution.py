@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from .._core import PACKAGE
 from .._core.arguments import MAX_SIZE, integer
 from .._runtime.execution import copying, graphs
 from .._runtime.execution.allocations import DeviceMemory, OrderedMemory, PinnedMemory, allocate
@@ -21,7 +22,7 @@ from .._runtime.execution.tracker import Workspace, workspace_of
 from .devices import DeviceApi, device_api
 
 if TYPE_CHECKING:
-    from .._core.device_spec import DeviceLike
+    from .._core.device_like import DeviceLike
     from .._runtime.devices.guard import Scoped
 
 Owner._api = device_api(None)
@@ -47,7 +48,7 @@ def export(name: str, platform: str | None) -> object:
     kind = _CLASSES[name]
     if platform is None:
         return kind
-    members = {"_api": device_api(platform), "__module__": f"gpurt.{platform}", "__doc__": kind.__doc__}
+    members = {"_api": device_api(platform), "__module__": f"{PACKAGE}.{platform}", "__doc__": kind.__doc__}
     return _OfOnePlatform(name, (kind,), members | {"__slots__": ()})
 
 

@@ -7,20 +7,21 @@ checks find all three by walking these modules, so declare nothing that is not u
 
 from __future__ import annotations
 
+from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow to import
 from abc import abstractmethod
 
-import gpurt
-
-from .._api.namespace import import_module
+from .._core.errors import DriverError, NotSupportedError, OutOfMemoryError
+from .._core.failure import Failure
+from .._core.text import printable
 from .driver import Driver
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .._core.platforms import Platform
-    from .._system.loader import Library
+    from .._system.loader import Library, LibrarySpec
     from .driver import Call
+    from .vendor import Vendor
 
     Table = dict[str, tuple[Any, ...]]
 
@@ -96,22 +97,18 @@ class Bindings:
         function = self._library.function(self._table[operation][0], hold_gil=not may_block)
         if function is None:
             raise self._missing(operation)
-        if arguments:  # `functools` itself is slow to import
-            function = import_module("_functools").partial(function, *arguments)
-        call: Call = function
+        call: Call = partial(function, *arguments) if arguments else function
         return call
 
     def error(self, operation: str, status: int) -> Exception:
         """What to raise for a status that an unchecked or prepared call returned."""
         error = self._driver.error_of(self._table[operation][0], operation, status)
         if status in self._driver.unsupported_codes and operation not in _STARTING:
-            return gpurt.NotSupportedError(f"{error} This driver or device does not support the call.")
+            return NotSupportedError(f"{error} This driver or device does not support the call.")
         return error
 
-    def _missing(self, operation: str) -> gpurt.NotSupportedError:
-        from .._core.text import printable
-
-        return gpurt.NotSupportedError(
+    def _missing(self, operation: str) -> NotSupportedError:
+        return NotSupportedError(
             f"{printable(self._library.path)} is too old: it lacks {self._table[operation][0]}. "
             "Update the GPU driver."
         )
@@ -131,14 +128,15 @@ def bind(library: Library, row: tuple[Any, ...]) -> Any:
 class NativeDriver(Driver):
     """A driver over a real library."""
 
+    library_spec: LibrarySpec
     table: Table
     out_of_memory_codes: tuple[int, ...]
     unsupported_codes: tuple[int, ...]
     declining: tuple[int, ...]  # how it says that it has no answer to an optional question
 
-    def __init__(self, platform: Platform, library: Library) -> None:
+    def __init__(self, vendor: Vendor, library: Library) -> None:
         super().__init__()
-        self.platform = platform
+        self.vendor, self.platform = vendor, vendor.platform
         self.library = library
         self.api = Bindings(self, self.table)
 
@@ -148,19 +146,17 @@ class NativeDriver(Driver):
     @abstractmethod
     def error_name(self, code: int) -> str | None: ...
 
-    def error(self, operation: str, status: int) -> gpurt.DriverError:
+    def error(self, operation: str, status: int) -> DriverError:
         return self.error_of(self.table[operation][0], operation, status)
 
-    def error_of(self, call: str, operation: str, status: int) -> gpurt.DriverError:
-        from .._core.text import printable
-        from .advice import remedy
-
+    def error_of(self, call: str, operation: str, status: int) -> DriverError:
         self.forget_failure(status)
         name = self.error_name(status) or "an unknown error"
         number = status if 0 <= status < 1 << 16 else hex(status & 0xFFFFFFFF)
-        message = f"{call} failed with {name} ({number}) in {printable(self.library.path)}."
-        starting, launching = operation in _STARTING, operation == "launch"
-        if advice := remedy(self.platform.name, status, starting=starting, launching=launching):
-            message += " " + advice
-        kind = gpurt.OutOfMemoryError if status in self.out_of_memory_codes else gpurt.DriverError
-        return kind(message, self.platform.name, call, status, name)
+        cause = f"{call} failed with {name} ({number}) in {printable(self.library.path)}"
+        remedy = self.vendor.advice.remedy(
+            status, starting=operation in _STARTING, launching=operation == "launch"
+        )
+        kind = OutOfMemoryError if status in self.out_of_memory_codes else DriverError
+        failure = Failure("driver-error", cause, remedy, call, status, name)
+        return kind._of(f"{cause}. {remedy}".rstrip(), self.platform.name, failure)

@@ -1,6 +1,5 @@
 """The interface between the runtime and a vendor's library, over plain indices and handles.
 
-A driver module offers `LIBRARY`, which tells the loader what to look for, and `DRIVER`, its `Driver`.
 The runtime has checked every argument before a driver sees it.
 """
 
@@ -8,7 +7,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-import gpurt
+from .._core.errors import DriverError, NotSupportedError
+from .._core.failure import Failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,12 +40,12 @@ class Driver(ABC):
     # What a prepared call returns on a thread with no context, where there is such a state.
     no_context_status: int | None = None
     # What `start` saw when it found no device, for the error message.
-    no_device_reason = "its driver lists none"
+    no_device = Failure("driver-sees-none", "its driver lists none")
 
     @abstractmethod
     def library_path(self) -> str | None: ...
 
-    def missing_part(self) -> str | None:
+    def missing_part(self) -> Failure | None:
         """What else must be installed before the library could find a device. It starts nothing."""
         return None
 
@@ -62,7 +62,7 @@ class Driver(ABC):
         """Read a device's facts, and create no context."""
 
     def attribute(self, number: int, index: int) -> int:
-        raise gpurt.NotSupportedError(f"{self.platform.name} has no numbered attributes: use properties()")
+        raise NotSupportedError(f"{self.platform.name} has no numbered attributes: use properties()")
 
     @abstractmethod
     def can_access_peer(self, index: int, peer: int) -> bool:
@@ -100,5 +100,5 @@ class Driver(ABC):
         """Called after each failed call, for a library that would remember it."""
 
     @abstractmethod
-    def error(self, operation: str, status: int) -> gpurt.DriverError:
+    def error(self, operation: str, status: int) -> DriverError:
         """The error for a call that returned `status`. Prepared calls go by the names above."""

@@ -5,17 +5,15 @@ The driver has the last word. This model explains, predicts and simulates; it ne
 
 from __future__ import annotations
 
-import sys
-
+from .._core.errors import NotSupportedError
 from .._core.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
-    from .._core.platforms import Platform
+    from .._core.properties import Properties
 
-HIERARCHY = "ZE_FLAT_DEVICE_HIERARCHY"
 # No machine has a device with this index.
 NO_SUCH_INDEX = 9999
 
@@ -29,7 +27,7 @@ class MaskVerdict(Record):
 
 
 class Mask(Record):
-    """A variable that is set. This base reads it as NVIDIA's driver does; a subclass says what differs."""
+    """A variable that is set to a list of devices. A vendor's subclass says how its driver reads an entry."""
 
     variable: str
     value: str
@@ -40,18 +38,15 @@ class Mask(Record):
         return [entry.strip() for entry in self.value.split(",")]
 
     def number(self, entry: str) -> int | None:
-        """The index that an entry spells, if it does. Letters after it are ignored."""
-        end = int(entry[:1] in ("+", "-"))
-        while entry[end : end + 1].isdigit():
-            end += 1
-        return _integer(entry[:end])
+        """The index that an entry spells, if it does."""
+        return c_integer(entry)
 
     def named(self, entry: str, uuids: Sequence[str | None]) -> list[int]:
         """The devices that an entry names by UUID."""
-        kind, start = entry[:4], entry[4:].lower()
-        if kind not in ("GPU-", "MIG-") or not start:
-            return []
-        return [index for index, uuid in enumerate(uuids) if uuid and uuid.startswith(start)]
+        return []
+
+    def usable_entries(self) -> list[str]:
+        return self.entries()
 
     def select(self, uuids: Sequence[str | None]) -> list[int]:
         """The positions in `uuids` that are left, in their new order."""
@@ -67,11 +62,10 @@ class Mask(Record):
                 return chosen if self.on_repeat == "stop" else []
         return chosen
 
-    def usable_entries(self) -> list[str]:
-        """The first entry decides between indices and UUIDs, and one of the other kind ends the list."""
-        entries = self.entries()
-        by_uuid = [self.number(entry) is None for entry in entries]
-        return entries[: by_uuid.index(not by_uuid[0])] if len(set(by_uuid)) > 1 else entries
+    def entries_for(self, visible: Sequence[Properties], indices: list[int]) -> list[str] | None:
+        """Entries that leave just these of the visible devices; None if it is not clear which they are."""
+        entries = list(dict.fromkeys(self.entries()))  # device n is entry n
+        return [entries[index] for index in indices] if len(entries) >= len(visible) else None
 
     def is_dead(self, entry: str) -> bool:
         """Whether the entry names no device on any machine. What the driver does with words is not known."""
@@ -94,127 +88,63 @@ class Mask(Record):
         return len(self.select([None] * count))
 
 
-class _RocrMask(Mask):
-    on_repeat = "stop"
+class Masks:
+    """A vendor's visibility variables."""
 
-    def number(self, entry: str) -> int | None:
-        return _c_integer(entry)
+    variables: tuple[str, ...]
+    mask: type[Mask] = Mask
+    numbering: tuple[str, ...] = ()  # other variables that a mask's indices depend on
+    # The variable that is applied last, and a value that hides every device. An empty value would not do:
+    # some drivers ignore it, and Windows drops it.
+    hiding_all: tuple[str, str]
 
-    def named(self, entry: str, uuids: Sequence[str | None]) -> list[int]:
-        return self._starting_with(entry[:4].upper() + entry[4:].lower(), uuids) if entry[4:] else []
+    def at_work(self, environ: Mapping[str, str]) -> list[Mask]:
+        """The masks that the driver obeys, in the order applied: each counts what the one before left."""
+        return [self.mask(name, environ[name]) for name in self.variables if name in environ]
 
-    def _starting_with(self, start: str, uuids: Sequence[str | None]) -> list[int]:
-        if not start.startswith("GPU-"):
-            return []
-        return [index for index, uuid in enumerate(uuids) if (amd_name(uuid) or "").startswith(start)]
+    def verdict(self, environ: Mapping[str, str], device_count: int | None) -> MaskVerdict:
+        """Judge the masks, given how many GPUs the OS shows.
 
-    def usable_entries(self) -> list[str]:
-        return self.entries()
+        That count never proves an index wrong: tiles and partitions give a driver more devices than cards.
+        """
+        masks = self.at_work(environ)
+        if not masks:
+            return MaskVerdict()
+        most, fewest = NO_SUCH_INDEX, device_count or 1
+        for mask in masks:
+            most, fewest = mask.ceiling(most), mask.floor(fewest)
+        explanation = " and ".join(f"{mask.variable}={mask.value!r}" for mask in masks)
+        if len(masks) > 1:
+            explanation += " (the second counts only the devices that the first leaves)"
+        return MaskVerdict(hides_all=not most, doubtful=bool(most) and not fewest, explanation=explanation)
 
-    def is_dead(self, entry: str) -> bool:
-        return super().is_dead(entry) if self.number(entry) is not None else entry[:4].upper() != "GPU-"
+    def visible_indices(self, environ: Mapping[str, str], uuids: Sequence[str | None]) -> list[int]:
+        """The physical devices that the masks leave, in order. `uuids` has each one's `Properties.uuid`."""
+        left = list(range(len(uuids)))
+        for mask in self.at_work(environ):
+            left = [left[position] for position in mask.select([uuids[index] for index in left])]
+        return left
 
+    def narrowed(
+        self, environ: Mapping[str, str], visible: Sequence[Properties], indices: list[int]
+    ) -> list[str]:
+        """The entries of the last variable that show a child just these of the visible devices."""
+        # As there are devices, an empty variable is being ignored. One that only numbers stays as it is.
+        obeyed = {name: value for name, value in environ.items() if value and name not in self.numbering}
+        masks = self.at_work(obeyed)
+        entries = masks[-1].entries_for(visible, indices) if masks else [str(index) for index in indices]
+        if entries is None:
+            raise self.unreadable(environ, len(visible))
+        return entries
 
-class _HipMask(_RocrMask):
-    on_repeat = "skip"
-
-    def entries(self) -> list[str]:
-        return self.value.split(",")
-
-    def number(self, entry: str) -> int | None:
-        number = _integer(entry)
-        return number if str(number) == entry else None
-
-    def named(self, entry: str, uuids: Sequence[str | None]) -> list[int]:
-        return self._starting_with(entry, uuids)[:1]
-
-
-class LevelZeroMask(Mask):
-    """A set, not a list: bad entries are skipped, and the devices keep their order."""
-
-    hierarchy: str  # "COMPOSITE" counts cards, the others tiles; empty leaves it to the product
-
-    def number(self, entry: str) -> int | None:
-        return _c_integer(entry.partition(".")[0])
-
-    def by_device(self, *, cards: bool) -> dict[int, list[str]]:
-        """The entries that make up each device, in the driver's order. Only cards take `card.tile`."""
-        found: dict[int, list[str]] = {}
-        for entry in self.entries():
-            number = self.number(entry)
-            if number is not None and 0 <= number < NO_SUCH_INDEX and (cards or "." not in entry):
-                found.setdefault(number, []).append(entry)
-        return dict(sorted(found.items()))
-
-    def select(self, uuids: Sequence[str | None]) -> list[int]:
-        return [index for index in self.by_device(cards=self.hierarchy == "COMPOSITE") if index < len(uuids)]
-
-    def ceiling(self, limit: int) -> int:
-        if any(self.number(entry) is None for entry in self.entries()):
-            return limit
-        return len(self.by_device(cards=self.hierarchy not in ("FLAT", "COMBINED")))
+    def unreadable(self, environ: Mapping[str, str], count: int) -> NotSupportedError:
+        return NotSupportedError(
+            f"the driver lists {count} devices under {self.verdict(environ, None).explanation}, "
+            "and it is not clear which entry is which device. Unset the mask, or give it one index for each"
+        )
 
 
-def at_work(platform: Platform, environ: Mapping[str, str]) -> list[Mask]:
-    """The masks that the platform obeys, in the order applied: each counts what the one before left."""
-    present = [variable for variable in platform.mask_variables if variable in environ]
-    if platform.name == "hip":
-        lower = [name for name in present if name.startswith("ROCR") and sys.platform != "win32"]
-        upper = [name for name in present if not name.startswith("ROCR")][:1]
-        return [(_RocrMask if name in lower else _HipMask)(name, environ[name]) for name in lower + upper]
-    if platform.name == "xpu":
-        return [
-            LevelZeroMask(name, environ[name], environ.get(HIERARCHY, ""))
-            for name in present
-            if environ[name] not in ("", "default")
-        ]
-    return [Mask(name, environ[name]) for name in present]
-
-
-def verdict(platform: Platform, environ: Mapping[str, str], device_count: int | None) -> MaskVerdict:
-    """Judge the masks, given how many GPUs the OS shows.
-
-    That count never proves an index wrong: tiles and partitions give a driver more devices than cards.
-    """
-    masks = at_work(platform, environ)
-    if not masks:
-        return MaskVerdict()
-    most, fewest = NO_SUCH_INDEX, device_count or 1
-    for mask in masks:
-        most, fewest = mask.ceiling(most), mask.floor(fewest)
-    explanation = " and ".join(f"{mask.variable}={mask.value!r}" for mask in masks)
-    if len(masks) > 1:
-        explanation += " (the second counts only the devices that the first leaves)"
-    return MaskVerdict(hides_all=not most, doubtful=bool(most) and not fewest, explanation=explanation)
-
-
-def visible_indices(platform: Platform, environ: Mapping[str, str], uuids: Sequence[str | None]) -> list[int]:
-    """The physical devices that the masks leave, in order. `uuids` has each one's `Properties.uuid`."""
-    left = list(range(len(uuids)))
-    for mask in at_work(platform, environ):
-        left = [left[position] for position in mask.select([uuids[index] for index in left])]
-    return left
-
-
-def hiding_all(platform: Platform) -> tuple[str, str]:
-    """The variable that is applied last, and a value of it that hides every device.
-
-    An empty value would not do: Level Zero and HIP 5 ignore it, and Windows drops it.
-    """
-    variable = next(name for name in platform.mask_variables if not name.startswith("ROCR"))
-    return variable, str(NO_SUCH_INDEX) if platform.name == "xpu" else "-1"
-
-
-def amd_name(uuid: str | None) -> str | None:
-    """What AMD's masks call a device. HIP's 16 bytes are the text of a 16-digit hexadecimal number."""
-    try:
-        digits = bytes.fromhex((uuid or "").replace("-", "")).decode("ascii")
-        return f"GPU-{digits.lower()}" if len(bytes.fromhex(digits)) == 8 else None
-    except ValueError:
-        return None
-
-
-def _integer(text: str, base: int = 10) -> int | None:
+def integer(text: str, base: int = 10) -> int | None:
     if not text.isascii() or "_" in text:
         return None
     try:
@@ -223,7 +153,7 @@ def _integer(text: str, base: int = 10) -> int | None:
         return None
 
 
-def _c_integer(text: str) -> int | None:
+def c_integer(text: str) -> int | None:
     """As C's `strtol` reads it with base 0: `0x10` is hexadecimal and `010` octal."""
     digits = text.lstrip("+-").lower()
-    return _integer(text, 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10)
+    return integer(text, 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10)

@@ -9,8 +9,9 @@ from .._core.platforms import PLATFORMS
 from .._core.properties import Properties
 from .._core.text import dotted, printable
 from .._probe.probe import probe as probe
-from .._report.machine import Gpu, Machine, PlatformReport
-from .._scan.obstacles import kernel_version_text, with_places
+from .._report.machine import Machine
+from .._report.records import Gpu, PlatformReport, with_places
+from .._scan.obstacles import kernel_version_text
 from .terminal import Cell, Terminal
 
 _TITLES = {platform.vendor: platform.title for platform in PLATFORMS.values()}

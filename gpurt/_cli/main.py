@@ -8,18 +8,19 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .. import __version__
+from .._core import VERSION, settings
 from .._core.errors import Error
+from .._core.lazy import importing
 from .._core.text import printable
+from . import commands
 from .terminal import Terminal
 
-_SIMULATE = "GPURT_SIMULATE"
 _USAGE_ERROR, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141  # the last two as a shell reports those signals
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
-    simulated = os.environ.get(_SIMULATE)
+    simulated = settings.simulation() or None
     try:
         status = _run(list(sys.argv[1:] if argv is None else argv))
         if sys.stdout:
@@ -33,9 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _PIPE_CLOSED
         return _complain(error, 1)
     finally:
-        os.environ.pop(_SIMULATE, None)
-        if simulated is not None:
-            os.environ[_SIMULATE] = simulated
+        settings.set_simulation(simulated)
 
 
 def _run(arguments: list[str]) -> int:
@@ -45,15 +44,13 @@ def _run(arguments: list[str]) -> int:
         shared, rest = _shared_options().parse_known_args(own)
         rest += arguments[len(own) :]
         if "simulate" in shared:
-            os.environ[_SIMULATE] = shared.simulate
+            settings.set_simulation(shared.simulate)
         if rest[:1] == ["flags"]:
             return _flags(rest[1:])
         parser = _parser()
         options = parser.parse_args(rest)
         if options.command in ("wheel", "flags") and "json" in options:
             parser.error(f"--json does not go with {options.command}")
-        from . import commands
-
         if options.command == "wheel":
             return commands.wheel(options.release)
         return (commands.doctor if options.command == "doctor" else commands.devices)(
@@ -68,9 +65,10 @@ def _run(arguments: list[str]) -> int:
 
 
 def _flags(arguments: list[str]) -> int:
-    from . import commands, flags
+    with importing:
+        from . import flags
 
-    if os.environ.get(_SIMULATE):
+    if settings.simulation():
         commands.say_if_simulated(commands.probe(), Terminal(sys.stderr))
     return flags.main(arguments)
 
@@ -106,11 +104,11 @@ def _parser() -> _Parser:
         parents=[reporting],
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"gpurt {__version__}")
-    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    parser.add_argument("--version", action="version", version=f"gpurt {VERSION}")
+    subcommands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
 
     def add(name: str, summary: str, parent: _Parser) -> _Parser:
-        return commands.add_parser(
+        return subcommands.add_parser(
             name, help=summary, description=summary, parents=[parent], allow_abbrev=False
         )
 

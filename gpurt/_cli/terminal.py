@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
+import shutil
+import textwrap
 from collections.abc import Sequence
 from typing import TextIO
+
+from .._system import WINDOWS
 
 _STYLES = {"heading": "1", "ok": "32", "error": "31", "warning": "33", "info": "36", "faint": "2"}
 _MAX_WIDTH = 110
@@ -21,7 +24,7 @@ class Terminal:
         self._stream = stream
         self._interactive = stream is not None and stream.isatty()
         # Windows' old console shows escape codes as they are.
-        capable = os.environ.get("TERM") != "dumb" and (sys.platform != "win32" or "WT_SESSION" in os.environ)
+        capable = os.environ.get("TERM") != "dumb" and (not WINDOWS or "WT_SESSION" in os.environ)
         self._colour = self._interactive and capable and not os.environ.get("NO_COLOR")
 
     def styled(self, text: str, style: str | None) -> str:
@@ -36,9 +39,6 @@ class Terminal:
         """Indented, and wrapped on a terminal. In a pipe it stays one line, for `grep`."""
         lines = [text]
         if self._interactive:
-            import shutil
-            import textwrap
-
             width = max(20, min(shutil.get_terminal_size().columns, _MAX_WIDTH) - 2)
             lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
         for line in lines:

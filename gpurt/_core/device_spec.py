@@ -2,23 +2,11 @@
 
 from __future__ import annotations
 
+from . import PACKAGE
 from .arguments import as_integer, parse_index
 from .errors import InvalidDeviceError
 from .platforms import PLATFORMS, accepted_names, lookup
 from .record import Record
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Protocol, SupportsIndex, TypeAlias
-
-    class _TorchLike(Protocol):
-        @property
-        def type(self) -> str: ...
-
-        @property
-        def index(self) -> int | None: ...
-
-    DeviceLike: TypeAlias = "SupportsIndex | str | DeviceSpec | _TorchLike | None"
 
 
 class DeviceSpec(Record):
@@ -38,7 +26,7 @@ class DeviceSpec(Record):
         'hip:1'
     """
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
 
     platform: str
     index: int | None = None

@@ -1,38 +1,44 @@
 """The errors that gpurt raises. Each message names a cause and, where there is one, a remedy."""
 
+from . import PACKAGE
+from .failure import Failure
+
 
 class Error(RuntimeError):
     """The base of gpurt's errors."""
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
 
     def _explained(self, detail: str) -> "Error":
         """A fresh error for the same failure, with `detail` after the message."""
         return type(self)(f"{self}{detail}")
 
+    def _as_failure(self) -> Failure:
+        return Failure("driver-error", str(self).rstrip("."))
+
 
 class NotAvailableError(Error):
     """There is no library or no device. The message lists what was tried and why it failed."""
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
 
 
 class InvalidDeviceError(Error, ValueError):
     """A device argument is malformed, out of range, or another platform's."""
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
 
 
 class NotSupportedError(Error):
     """This platform, driver version or device lacks what the call needs."""
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
 
 
 class ForkError(Error):
     """The process was forked after its driver had started."""
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
 
 
 class DriverError(Error):
@@ -45,7 +51,9 @@ class DriverError(Error):
         name: The vendor's name for that status.
     """
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
+
+    _failure: Failure | None = None  # the cause and the remedy that the message was made from
 
     def __init__(self, message: str, platform: str, call: str, code: int, name: str) -> None:
         super().__init__(message)
@@ -54,22 +62,25 @@ class DriverError(Error):
         self.code = code
         self.name = name
 
+    @classmethod
+    def _of(cls, message: str, platform: str, failure: Failure) -> "DriverError":
+        error = cls(message, platform, failure.call or "", failure.code or 0, failure.name or "")
+        error._failure = failure
+        return error
+
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (str(self), self.platform, self.call, self.code, self.name), self.__dict__
 
     def _explained(self, detail: str) -> "DriverError":
-        return type(self)(f"{self}{detail}", self.platform, self.call, self.code, self.name)
+        error = type(self)(f"{self}{detail}", self.platform, self.call, self.code, self.name)
+        error._failure = self._failure
+        return error
+
+    def _as_failure(self) -> Failure:
+        return self._failure or super()._as_failure()._replace(call=self.call, code=self.code, name=self.name)
 
 
 class OutOfMemoryError(DriverError):
     """The driver could not allocate memory."""
 
-    __module__ = "gpurt"
-
-
-def recorded_failure(text: str) -> tuple[str, int, str] | None:
-    """The call, code and name in a `DriverError`'s message, for a report that kept only the text."""
-    import re
-
-    found = re.search(r"(\w{1,80}) failed with ([\w ]{1,80}) \((-?[0-9]{1,10}|0x[0-9a-f]{1,8})\)", text)
-    return (found[1], int(found[3], 16 if "x" in found[3] else 10), found[2]) if found else None
+    __module__ = PACKAGE

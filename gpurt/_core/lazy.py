@@ -8,8 +8,6 @@ import os
 from _thread import RLock
 
 importing = RLock()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=importing.acquire, after_in_parent=importing.release, after_in_child=importing.release
-    )
+# Windows cannot fork.
+at_fork = getattr(os, "register_at_fork", lambda **hooks: None)
+at_fork(before=importing.acquire, after_in_parent=importing.release, after_in_child=importing.release)

@@ -1,9 +1,8 @@
-"""The table of platforms, in the order in which the top level tries them."""
+"""The names of the platforms, in the order in which the top level tries them."""
 
 from __future__ import annotations
 
-import gpurt
-
+from .errors import InvalidDeviceError
 from .record import Record
 
 
@@ -12,14 +11,8 @@ class Platform(Record):
     vendor: str  # as the OS scan spells it
     title: str  # as people spell it
     spellings: tuple[str, ...]
-    driver_module: str
     torch_device: str
     collective_backend: str
-    mask_variables: tuple[str, ...]
-
-    @property
-    def library_variable(self) -> str:
-        return f"GPURT_{self.name.upper()}_LIBRARY"
 
     def describe_devices(self, count: int) -> str:
         name = self.name
@@ -34,40 +27,32 @@ PLATFORMS = {
             vendor="nvidia",
             title="NVIDIA",
             spellings=("nvidia",),
-            driver_module="gpurt._vendors.nvidia.driver",
             torch_device="cuda",
             collective_backend="nccl",
-            mask_variables=("CUDA_VISIBLE_DEVICES",),
         ),
         Platform(
             name="hip",
             vendor="amd",
             title="AMD",
             spellings=("rocm", "amd"),
-            driver_module="gpurt._vendors.amd.driver",
             torch_device="cuda",
             collective_backend="nccl",
-            mask_variables=("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
         ),
         Platform(
             name="musa",
             vendor="mthreads",
             title="Moore Threads",
             spellings=("mthreads",),
-            driver_module="gpurt._vendors.mthreads.driver",
             torch_device="musa",
             collective_backend="mccl",
-            mask_variables=("MUSA_VISIBLE_DEVICES",),
         ),
         Platform(
             name="xpu",
             vendor="intel",
             title="Intel",
             spellings=("level_zero", "intel"),
-            driver_module="gpurt._vendors.intel.driver",
             torch_device="xpu",
             collective_backend="xccl",
-            mask_variables=("ZE_AFFINITY_MASK",),
         ),
     )
 }
@@ -86,9 +71,14 @@ def lookup(spelling: object) -> Platform:
     """Like `find`, but an unknown name raises."""
     platform = find(spelling) if isinstance(spelling, str) else None
     if platform is None:
-        raise gpurt.InvalidDeviceError(f"unknown platform {spelling!r}: use one of {accepted_names()}")
+        raise InvalidDeviceError(f"unknown platform {spelling!r}: use one of {accepted_names()}")
     return platform
 
 
 def accepted_names() -> str:
     return ", ".join(f"{row.name} ({', '.join(row.spellings)})" for row in PLATFORMS.values())
+
+
+def is_shared_name(name: str) -> bool:
+    """Whether PyTorch calls several platforms' devices so, as it does NVIDIA's and AMD's "cuda"."""
+    return sum(name == row.torch_device for row in PLATFORMS.values()) > 1

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from . import PACKAGE
 from .record import Record
+from .text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ class Properties(Record):
             formats the device has instructions for.
     """
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
 
     platform: str
     index: int
@@ -83,12 +85,7 @@ class Properties(Record):
 
 def decode(raw: bytes) -> str:
     """A driver's C string as printable text, whatever its encoding."""
-    text = raw.partition(b"\0")[0].decode(errors="replace").strip()
-    if text.isprintable():
-        return text
-    from .text import printable
-
-    return printable(text)
+    return printable(raw.partition(b"\0")[0].decode(errors="replace").strip())
 
 
 def format_uuid(raw: bytes) -> str | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from .lazy import importing
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, ClassVar
@@ -13,14 +15,34 @@ else:
         return lambda cls: cls
 
 
+class _Signature:
+    """Shows a record's public fields to `help()` and `inspect.signature`."""
+
+    def __get__(self, record: object, cls: Any) -> object:
+        with importing:
+            from inspect import Parameter, Signature
+
+        kind, empty = Parameter.POSITIONAL_OR_KEYWORD, Parameter.empty
+        return Signature(
+            [
+                Parameter(field, kind, default=getattr(cls, field, empty), annotation=cls._types[field])
+                for field in cls.__match_args__
+            ]
+        )
+
+
 @dataclass_transform(frozen_default=True)
 class Record:
     """A subclass's annotations are its fields, and its class attributes their defaults."""
 
     _fields: ClassVar[tuple[str, ...]] = ()
+    _types: ClassVar[dict[str, object]] = {}
+    __signature__ = _Signature()
 
     def __init_subclass__(cls) -> None:
-        cls._fields += tuple(cls.__annotations__)
+        cls._types = cls._types | cls.__annotations__
+        cls._fields = tuple(cls._types)
+        cls.__match_args__ = tuple([field for field in cls._fields if field[0] != "_"])  # type: ignore[attr-defined, misc]
 
     def __init__(self, *values: Any, **named: Any) -> None:
         cls = type(self)
@@ -47,11 +69,17 @@ class Record:
     def __delattr__(self, name: str) -> None:
         raise AttributeError(f"{type(self).__name__} is immutable")
 
+    def _compared(self) -> tuple[object, ...]:
+        """A record from an older pickle lacks the newer fields, and gets their defaults here."""
+        return tuple([getattr(self, field) for field in self._fields])
+
     def __eq__(self, other: object) -> bool:
-        return self.__dict__ == other.__dict__ if type(other) is type(self) else NotImplemented
+        if not isinstance(other, Record) or type(other) is not type(self):
+            return NotImplemented
+        return self._compared() == other._compared()
 
     def __hash__(self) -> int:
-        return hash(tuple(self.__dict__.values()))
+        return hash(self._compared())
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.__dict__.items() if name[0] != "_")

@@ -3,6 +3,8 @@
 import sys
 import warnings
 
+from . import PACKAGE
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that the text cannot drive a terminal."""
@@ -18,6 +20,6 @@ def dotted(version: tuple[int, ...]) -> str:
 def warn(message: str) -> None:
     """The warning points at the caller's line, however deep in gpurt it arises."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "gpurt":
+    while frame.f_back and f"{frame.f_globals.get('__name__')}.".startswith(f"{PACKAGE}."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)

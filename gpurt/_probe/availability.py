@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from _thread import allocate_lock
 
+from .._core import settings
 from .._core.arguments import seconds
 from .._core.errors import Error
+from .._core.failure import Failure
+from .._core.lazy import at_fork
+from .._report.records import PlatformReport, failed
 from .._runtime.devices.registry import runtime_for
+from .._scan.obstacles import version_mismatch
+from .._scan.scan import Scan
+from . import libraries
+from .driver_report import ask_here
+from .sources import ask_in_children, explained, mask_verdict, simulated_machine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .._backend.vendor import Vendor
     from .._core.platforms import Platform
-    from .._report.machine import PlatformReport
     from .._runtime.devices.runtime import Runtime
-    from .._scan.scan import Scan
 
 _ENVIRONMENTS_KEPT = 16
 
@@ -51,11 +58,11 @@ def status(platform: Platform, *, verify: bool = False, timeout: float = 30) -> 
             answers.guesses[verify] = _guess(runtime, verify=verify)
         if answers.guesses[verify] != "unknown":
             return answers.guesses[verify]
-    word = _ask_once(platform, answers, timeout).status
-    if word != "skipped" or os.environ.get("GPURT_SIMULATE"):
+    word = _ask_once(answers, timeout).status
+    if word != "skipped" or settings.simulation():
         return word
-    scan = _scan(platform)  # nobody could be asked, so the OS's answer stands
-    return "ok" if scan.usable(platform.vendor) else "skipped" if scan.blind else "no-device"
+    scan = Scan(runtime.vendor)  # nobody could be asked, so the OS's answer stands
+    return "ok" if scan.usable(runtime.vendor) else "skipped" if scan.blind else "no-device"
 
 
 def report(platform: Platform, *, timeout: float = 30) -> PlatformReport:
@@ -63,20 +70,8 @@ def report(platform: Platform, *, timeout: float = 30) -> PlatformReport:
     timeout = seconds(timeout)
     runtime = runtime_for(platform)
     if runtime.settled or runtime.open() is None:
-        from .driver_report import ask_here
-
         return ask_here(runtime)
-    return _ask_once(platform, _answers_now(runtime), timeout)
-
-
-def os_reasons(platform: Platform) -> list[str]:
-    """What the OS says against the vendor's GPUs: a sentence of cause and one of remedy for each."""
-    from .._scan.obstacles import obstacles
-
-    if os.environ.get("GPURT_SIMULATE"):
-        return []
-    by_code = {found.code: found for found in reversed(obstacles(platform, _scan(platform)))}
-    return [f"{found.cause}. {found.remedy}" for found in by_code.values()]
+    return _ask_once(_answers_now(runtime), timeout)
 
 
 def _answers_now(runtime: Runtime) -> _Answers:
@@ -92,76 +87,50 @@ def _answers_now(runtime: Runtime) -> _Answers:
         del known[:-_ENVIRONMENTS_KEPT]
 
 
-def _scan(platform: Platform) -> Scan:
-    from .._scan.scan import Scan
-
-    return Scan(platform.vendor)
-
-
 def _guess(runtime: Runtime, *, verify: bool) -> str:
     """A "no-" word is certain, "ok" is a prediction, and "unknown" leaves it to the driver."""
-    platform = runtime.platform
-    if os.environ.get("GPURT_SIMULATE"):
+    vendor = runtime.vendor
+    if settings.simulation():
         return "unknown"
-    if not (verify and _is_on_disk(platform)) and runtime.open() is None:
+    # If only the child need load it, the caller is spared a library that crashes as it loads.
+    if not (verify and libraries.absence(vendor) is None) and runtime.open() is None:
         return "no-library"
-    from .._scan.obstacles import masks, version_mismatch
-
-    scan = _scan(platform)
-    verdict = masks(platform, scan)
+    scan = Scan(vendor)
+    verdict = mask_verdict(vendor, scan)
     if verdict.hides_all:
         return "no-device"
     in_doubt = (
         verify
-        or all(card.doubt for card in scan.usable(platform.vendor))
+        or all(card.doubt for card in scan.usable(vendor))
         or verdict.doubtful
-        or version_mismatch(platform, scan, runtime.driver.library_path())
+        or version_mismatch(vendor, scan, runtime.driver.library_path())
         or runtime.driver.missing_part()
-        or (platform.name == "hip" and _has_bad_variable(platform))
+        or any(severity == "error" for severity, _ in vendor.advice.on_variables(os.environ))
     )
     return "unknown" if in_doubt else "ok"
 
 
-def _has_bad_variable(platform: Platform) -> bool:
-    from .variables import variable_findings
-
-    return any(finding.severity == "error" for finding in variable_findings(platform))
-
-
-def _is_on_disk(platform: Platform) -> bool:
-    """Then only the child need load it, which spares the caller a library that crashes as it loads."""
-    from .libraries import absence
-
-    return absence(platform) is None
-
-
-def _ask_once(platform: Platform, answers: _Answers, timeout: float) -> PlatformReport:
+def _ask_once(answers: _Answers, timeout: float) -> PlatformReport:
     began = time.monotonic()
     if not answers.lock.acquire(timeout=timeout):
-        from .._report.machine import PlatformReport
-
-        return PlatformReport("timeout", detail=f"the driver did not answer within {timeout:.3g} s")
+        return failed(
+            "timeout", Failure("driver-timeout", f"the driver did not answer within {timeout:.3g} s")
+        )
     try:
         # A timeout stands only for callers who would have waited no longer.
         if answers.report is None or (answers.report.status == "timeout" and timeout > answers.waited):
-            answers.report = _ask(platform, timeout - (time.monotonic() - began))
+            answers.report = _ask(answers.runtime.vendor, timeout - (time.monotonic() - began))
             answers.waited = timeout
         return answers.report
     finally:
         answers.lock.release()
 
 
-def _ask(platform: Platform, timeout: float) -> PlatformReport:
-    if os.environ.get("GPURT_SIMULATE"):
-        from .._simulation.backend import simulated_machine
-
-        if machine := simulated_machine():
-            return machine.platforms[platform.name]
-    from .._scan.obstacles import explained
-    from .child import ask
-
-    [answer] = ask([(platform, dict(os.environ))], timeout)
-    return answer if answer.status == "ok" else explained(platform, _scan(platform), answer)
+def _ask(vendor: Vendor, timeout: float) -> PlatformReport:
+    if machine := simulated_machine():
+        return machine.platforms[vendor.platform.name]
+    [answer] = ask_in_children([(vendor, dict(os.environ))], timeout)
+    return answer if answer.status == "ok" else explained(vendor, Scan(vendor), answer)
 
 
 def _renew_locks() -> None:
@@ -171,5 +140,4 @@ def _renew_locks() -> None:
             answers.lock = allocate_lock()
 
 
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_renew_locks)
+at_fork(after_in_child=_renew_locks)

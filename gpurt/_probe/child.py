@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import marshal
 import os
-import select
-import signal
 import subprocess
 import sys
 import time
 
-import gpurt
-
+from .._core import PACKAGE
+from .._core.failure import Failure
 from .._core.properties import Properties
 from .._core.text import printable
-from .._report.machine import PlatformReport
+from .._report.records import PlatformReport, failed
+from .._system import processes
 from .child_main import LAST, MARKER
 from .libraries import loaded_copy
 
@@ -22,20 +21,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from .._core.platforms import Platform
+    from .._backend.vendor import Vendor
 
-    # A platform, and the whole environment in which to ask it.
-    Question = tuple[Platform, dict[str, str]]
+    # A vendor, and the whole environment in which to ask it.
+    Question = tuple[Vendor, dict[str, str]]
 
 # `-c` puts the current folder first on the path. gpurt's own folder goes last and only for one import, so
-# that nothing beside the package can stand in for a standard module.
+# that nothing beside the package can stand in for a standard module. A copy inside an application is
+# imported by its last name, so that none of the application's code runs.
 _BOOTSTRAP = """\
 import sys
 sys.path[:] = [*filter(None, sys.path), sys.argv[1]]
-import gpurt
+__import__(sys.argv[2])
 del sys.path[-1]
-from gpurt._probe.child_main import main
-main(*sys.argv[2:])
+__import__(sys.argv[2] + "._probe.child_main", fromlist=["main"]).main(*sys.argv[3:])
 """
 # These would bring in foreign modules, or change how the child starts and ends.
 _DROPPED = ("PYTHONPATH", "PYTHONINSPECT", "PYTHONVERBOSE", "PYTHONWARNINGS", "PYTHONPROFILEIMPORTTIME")
@@ -48,21 +47,6 @@ _MAX_REAP_SECONDS = 2.0
 _unreaped: list[subprocess.Popen[bytes]] = []
 
 
-def find_interpreter() -> str | None:
-    """A Python like this one. In a frozen or embedding program, `sys.executable` is that program."""
-    if getattr(sys, "frozen", False) or not sys.executable:
-        return None
-    if (
-        os.path.basename(os.path.realpath(sys.executable))
-        .lower()
-        .startswith(("python", "pypy", "platform-python"))
-    ):
-        return sys.executable
-    name = "python.exe" if sys.platform == "win32" else "bin/python{}.{}".format(*sys.version_info)
-    path = os.path.join(sys.base_exec_prefix, name)
-    return path if os.path.isfile(path) else None
-
-
 def ask(questions: Sequence[Question], seconds: float) -> list[PlatformReport]:
     """Each driver's answer, within `seconds` in all."""
     margin = min(0.25, seconds / 5)  # most of it for the killed to die, the rest for the caller to finish
@@ -70,13 +54,15 @@ def ask(questions: Sequence[Question], seconds: float) -> list[PlatformReport]:
     deadline = patience + margin * 0.7
     children: list[_Child] = []
     try:
-        for platform, environ in questions:
-            children.append(_Child(platform, environ, seconds))
+        for vendor, environ in questions:
+            children.append(_Child(vendor, environ, seconds))
         while waiting := [child for child in children if child.is_busy()]:
             left = patience - time.monotonic()
             if left <= 0:
                 break
-            _wait_for_output([pipe for child in waiting for pipe in child.pipes], min(left, _POLL_SECONDS))
+            processes.wait_for_output(
+                [pipe for child in waiting for pipe in child.pipes], min(left, _POLL_SECONDS)
+            )
         return [child.report(seconds) for child in children]
     finally:
         for child in children:
@@ -94,20 +80,20 @@ def _reap(deadline: float, children: list[_Child]) -> None:
 
 
 class _Child:
-    def __init__(self, platform: Platform, environ: dict[str, str], seconds: float) -> None:
+    def __init__(self, vendor: Vendor, environ: dict[str, str], seconds: float) -> None:
         self.process: subprocess.Popen[bytes] | None = None
         self.pipes: list[int] = []  # those still open
         self._answer = self._noise = b""
         self._not_started = "there is no Python interpreter to ask the driver in"
-        interpreter = find_interpreter()
+        interpreter = processes.find_interpreter()
         if interpreter is None:
             return
-        home = os.path.dirname(os.path.dirname(os.path.abspath(gpurt.__file__)))
+        home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         search_path = [entry for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry)]
-        arguments = [home, platform.name, str(seconds), loaded_copy(platform) or "", *search_path]
+        arguments = [vendor.platform.name, str(seconds), loaded_copy(vendor) or "", *search_path]
         try:
             self.process = subprocess.Popen(
-                [interpreter, "-S", "-c", _BOOTSTRAP, *arguments],
+                [interpreter, "-S", "-c", _BOOTSTRAP, home, PACKAGE.rpartition(".")[2], *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -129,7 +115,7 @@ class _Child:
             return False
         exited = self.process.poll() is not None
         for pipe in list(self.pipes):
-            chunk = _read_ready(pipe)
+            chunk = processes.read_ready(pipe)
             if chunk == b"":
                 self.pipes.remove(pipe)
             elif chunk and pipe == self._streams[0].fileno():
@@ -140,7 +126,7 @@ class _Child:
 
     def report(self, seconds: float) -> PlatformReport:
         if self.process is None:
-            return PlatformReport("skipped", detail=self._not_started)
+            return failed("skipped", Failure("driver-not-asked", self._not_started))
         latest = _latest_answer(self._answer)
         if latest and latest.status != "crashed":
             return latest
@@ -148,22 +134,23 @@ class _Child:
         if code is None:
             status, detail = "timeout", f"the driver did not answer within {seconds:.3g} s"
         elif latest is None:
-            status, detail = "skipped", f"the child interpreter {_ending(code)} before it could run gpurt"
+            status, detail = (
+                "skipped",
+                f"the child interpreter {processes.ending(code)} before it could run gpurt",
+            )
         else:
-            status, detail = "crashed", f"the process that asked the driver {_ending(code)}"
+            status, detail = "crashed", f"the process that asked the driver {processes.ending(code)}"
         last_words = " ".join(self._noise.decode(errors="replace").split())[-300:]
         if last_words:
             detail += f"; it last printed: {printable(last_words)}"
-        return PlatformReport(status, library=latest.library if latest else None, detail=detail)
+        kind = "driver-not-asked" if status == "skipped" else f"driver-{status}"
+        return failed(status, Failure(kind, detail), latest.library if latest else None)
 
     def kill(self) -> None:
         if self.process is None:
             return
         try:
-            if sys.platform == "win32":
-                self.process.kill()
-            else:
-                os.killpg(self.process.pid, signal.SIGKILL)
+            processes.kill_with_its_children(self.process)
         except OSError:
             pass  # they have all gone
         for stream in self._streams:
@@ -175,45 +162,9 @@ def _latest_answer(output: bytes) -> PlatformReport | None:
     for line in reversed(output.split(b"\n")[:-1]):
         try:
             fields = marshal.loads(bytes.fromhex(line.partition(MARKER)[2].partition(b" ")[0].decode()))
-            return PlatformReport(
-                **{**fields, "devices": tuple(Properties(**row) for row in fields["devices"])}
-            )
+            fields["devices"] = tuple(Properties(**row) for row in fields["devices"])
+            fields["_failure"] = fields["_failure"] and Failure(**fields["_failure"])
+            return PlatformReport(**fields)
         except (ValueError, EOFError, TypeError, KeyError):
             continue
     return None
-
-
-def _ending(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code if code < 256 else hex(code)}"
-    try:
-        return f"was killed by {signal.Signals(-code).name}"
-    except ValueError:
-        return f"was killed by signal {-code}"
-
-
-if sys.platform == "win32":
-    import _winapi
-    import msvcrt
-
-    def _wait_for_output(pipes: list[int], seconds: float) -> None:
-        time.sleep(seconds)  # Windows cannot wait on anonymous pipes
-
-    def _read_ready(pipe: int) -> bytes | None:
-        try:
-            size = _winapi.PeekNamedPipe(msvcrt.get_osfhandle(pipe))[0]
-        except OSError:
-            return b""
-        return os.read(pipe, size) if size else None
-
-else:
-
-    def _wait_for_output(pipes: list[int], seconds: float) -> bool:
-        poller = select.poll()  # unlike `select`, it takes descriptors past 1023
-        for pipe in pipes:
-            poller.register(pipe, select.POLLIN)
-        return bool(poller.poll(seconds * 1000))
-
-    def _read_ready(pipe: int) -> bytes | None:
-        """What is waiting in the pipe: empty at its end, None if nothing yet."""
-        return os.read(pipe, 1 << 20) if _wait_for_output([pipe], 0) else None

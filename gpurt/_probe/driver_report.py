@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._core.errors import Error
 from .._core.text import printable
-from .._report.machine import PlatformReport
+from .._report.records import PlatformReport, failed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,15 +18,16 @@ def one_line(text: object) -> str:
 def ask_here(runtime: Runtime) -> PlatformReport:
     """The driver is started, unless that has been tried already."""
     if runtime.open() is None:
-        return PlatformReport("no-library", detail=one_line(runtime.absence()))
+        return failed("no-library", runtime.no_library())
     try:
         devices = tuple(runtime.properties(index) for index in range(runtime.start()))
         report = PlatformReport("ok", devices=devices)
     except Error as error:
-        report = PlatformReport("error", detail=one_line(error))
+        failure = error._as_failure()
+        report = failed("error", failure._replace(cause=one_line(failure.cause)))
     driver = runtime.driver  # starting may have moved on to another copy of the library
     if report.status == "ok" and not report.devices:
-        report = PlatformReport("no-device", detail=one_line(driver.no_device_reason))
+        report = failed("no-device", driver.no_device)
     try:
         version = runtime.require_driver().api_version()
     except Error:

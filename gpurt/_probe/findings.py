@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from .._backend.advice import remedy
+from .._backend.advice import REINSTALL
+from .._core import settings
 from .._core.platforms import PLATFORMS
 from .._core.text import printable
-from .._report.machine import SEVERITIES, Finding
-from .._scan import obstacles as reasons
+from .._report.records import SEVERITIES, Finding, as_finding
+from .._scan.obstacles import version_mismatch, wsl_obstacle
+from .._vendors import VENDORS
+from .sources import mask_verdict
 from .variables import selection_findings, sysroot_findings, variable_findings
 
 TYPE_CHECKING = False
@@ -14,19 +17,15 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping, Sequence
 
     from .._backend.masks import MaskVerdict
+    from .._backend.vendor import Vendor
+    from .._core.failure import Failure
     from .._core.platforms import Platform
-    from .._report.machine import Gpu, PlatformReport
+    from .._report.records import Gpu, PlatformReport
     from .._scan.scan import Scan
-    from .._system.pci import Card, Obstacle
+    from .._system.pci import Card
 
-NOT_ASKED = "the drivers were not asked"
+_WAIT_LONGER = "Try `gpurt.probe(timeout=120)`. If it still hangs, see `dmesg` and reboot."
 _NOT_GIVEN = ("node-missing", "node-withheld")
-_SEES_NONE = {
-    "nvidia": "Check that `nvidia-smi` lists it, and see `dmesg | grep NVRM`.",
-    "amd": "Use a ROCm release that supports its architecture: HIP leaves out those it does not know.",
-    "mthreads": "Turn the IOMMU on, and check that `mthreads-gmi` lists it.",
-    "intel": "Install a compute runtime that supports it: Intel's GPUs before Xe need the legacy one.",
-}
 
 
 def diagnose(
@@ -38,11 +37,11 @@ def diagnose(
     }
     has_discrete = any(gpu.usable and not gpu.integrated and gpu.vendor in working for gpu in gpus)
     found = [*sysroot_findings(), *selection_findings(reports)]
-    for name, platform in PLATFORMS.items():
+    for name, vendor in VENDORS.items():
         report = reports[name]
-        found += _PlatformDoctor(platform, scan, gpus, report, has_discrete).findings(better_copies.get(name))
-        if report.library or scan.cards_of(platform.vendor):
-            found += variable_findings(platform)
+        found += _PlatformDoctor(vendor, scan, gpus, report, has_discrete).findings(better_copies.get(name))
+        if report.library or scan.cards_of(vendor):
+            found += variable_findings(vendor)
     if scan.environment == "wsl" and not working and not gpus:
         cause = "this is WSL, where only a vendor's library can list GPUs, and none did"
         advice = "Install the GPU's driver in Windows; for AMD and Intel, also their runtime inside WSL."
@@ -87,41 +86,41 @@ def _some(texts: Iterable[str], separator: str = ", ", most: int = 8) -> str:
 
 class _PlatformDoctor:
     def __init__(
-        self, platform: Platform, scan: Scan, gpus: Sequence[Gpu], report: PlatformReport, has_discrete: bool
+        self, vendor: Vendor, scan: Scan, gpus: Sequence[Gpu], report: PlatformReport, has_discrete: bool
     ) -> None:
-        self.platform, self.scan, self.gpus, self.report = platform, scan, gpus, report
+        self.platform = vendor.platform
+        self.vendor, self.scan, self.gpus, self.report = vendor, scan, gpus, report
         self.has_discrete = has_discrete  # a discrete GPU works, of any vendor
-        self.cards = scan.cards_of(platform.vendor)
-        self.usable = scan.usable(platform.vendor)
-        self.detail = (report.detail or "").rstrip(".")
+        self.cards = scan.cards_of(vendor)
+        self.usable = scan.usable(vendor)
         self.listed = {device.pci_bus_id for device in report.devices}
 
     def findings(self, better_copy: str | None) -> Iterator[Finding]:
-        status = self.report.status
+        status, failure = self.report.status, self.report._failure
         yield from self._of_cards()
-        masked = mask_findings(self.platform, reasons.masks(self.platform, self.scan), self.gpus, self.report)
+        masked = mask_findings(self.platform, mask_verdict(self.vendor, self.scan), self.gpus, self.report)
         for finding in masked:
             yield finding._replace(severity="info") if self._severity(self.cards) == "info" else finding
-        if mismatch := reasons.version_mismatch(self.platform, self.scan, self.report.library):
-            yield Finding(
-                "info" if status == "ok" else "error", mismatch.code, mismatch.cause, mismatch.remedy
-            )
-        if status == "no-library":
-            yield from self._of_library()
-        elif status in ("error", "crashed", "timeout"):
-            yield self._of_failure()
-        elif status == "no-device" and not any(finding.severity == "error" for finding in masked):
-            yield from self._of_empty_driver()
-        elif status == "skipped" and self.report.detail != NOT_ASKED:
-            cause = f"{self.platform.title}'s driver was not asked: {self.detail}"
-            yield Finding("warning", "driver-not-asked", cause, "Run `gpurt doctor` with a regular Python.")
-        elif not masked and 0 < len(self.report.devices) < len(self.usable) and None not in self.listed:
-            left_out = [card for card in self.usable if card.address not in self.listed]
-            cause = f"{self._name(left_out)}: usable, but not among the driver's devices"
-            yield Finding("warning", "device-not-listed", cause, _SEES_NONE[self.platform.vendor])
+        if mismatch := version_mismatch(self.vendor, self.scan, self.report.library):
+            yield as_finding("info" if status == "ok" else "error", mismatch)
+        if failure is None:
+            if not masked and 0 < len(self.report.devices) < len(self.usable) and None not in self.listed:
+                left_out = [card for card in self.usable if card.address not in self.listed]
+                cause = f"{self._name(left_out)}: usable, but not among the driver's devices"
+                yield Finding("warning", "device-not-listed", cause, self.vendor.advice.sees_none)
+        elif status == "no-library":
+            yield from self._of_library(failure)
+        elif status == "skipped":
+            cause = f"{self.platform.title}'s driver was not asked: {failure.cause}"
+            yield Finding("warning", failure.kind, cause, "Run `gpurt doctor` with a regular Python.")
+        elif status != "no-device":
+            yield self._of_failure(failure)
+        elif not any(finding.severity == "error" for finding in masked):
+            yield from self._of_empty_driver(failure)
         if better_copy:
             cause = f"{self.report.library} is found first and does not work, but {better_copy} does"
-            advice = f"Set {self.platform.library_variable}={better_copy}, or remove the other copy."
+            variable = settings.library_variable(self.platform)
+            advice = f"Set {variable}={better_copy}, or remove the other copy."
             yield Finding("warning", "wrong-library", cause, advice)
 
     def _name(self, cards: Sequence[Card]) -> str:
@@ -134,10 +133,10 @@ class _PlatformDoctor:
 
     def _of_cards(self) -> Iterator[Finding]:
         failing = self.report.status in ("no-device", "error")
-        groups: dict[tuple[str, str], list[tuple[Card, Obstacle]]] = {}
+        groups: dict[tuple[str, str], list[tuple[Card, Failure]]] = {}
         for card in self.cards:
             if obstacle := card.obstacle or (card.doubt if failing else None):
-                groups.setdefault((obstacle.code, obstacle.remedy), []).append((card, obstacle))
+                groups.setdefault((obstacle.kind, obstacle.remedy), []).append((card, obstacle))
         for (code, advice), members in groups.items():
             cards = [card for card, _ in members]
             severity = self._severity(cards)
@@ -148,39 +147,29 @@ class _PlatformDoctor:
             causes = _some((obstacle.cause for _, obstacle in members), "; ", 3)
             yield Finding(severity, code, f"{self._name(cards)}: {causes}", advice)
 
-    def _of_library(self) -> Iterator[Finding]:
-        cause, _, advice = self.detail.rpartition(". ")
-        is_damaged = cause.startswith("cannot use")
-        if self.cards or is_damaged:
+    def _of_library(self, failure: Failure) -> Iterator[Finding]:
+        if self.cards or failure.kind == "library-unusable":
             yield Finding(
                 self._severity(self.cards) if self.cards else "warning",
-                "library-unusable" if is_damaged else "library-missing",
-                f"{self._name(self.cards) if self.cards else self.platform.title}: {cause or advice}",
-                f"{advice}." if cause else "Install the vendor's driver.",
+                failure.kind,
+                f"{self._name(self.cards) if self.cards else self.platform.title}: {failure.cause}",
+                failure.remedy or "Install the vendor's driver.",
             )
 
-    def _of_failure(self) -> Finding:
-        status, library = self.report.status, self.report.library
-        cause = f"{self.platform.title}: {self.detail}" + (f" (in {library})" if library else "")
-        advice = remedy(self.platform.name, -1, starting=True) or ""
-        if status == "error":
-            # The runtime's message names the library, and then gives the advice for that code.
-            failure, named, rest = (self.report.detail or "").partition(f" in {library}. ")
-            if named:
-                cause, advice = f"{self.platform.title}: {failure} in {library}", rest
-        elif status == "timeout":
-            advice = "Try `gpurt.probe(timeout=120)`. If it still hangs, see `dmesg` and reboot."
-        return Finding(self._severity(self.cards), f"driver-{status}", cause, advice)
+    def _of_failure(self, failure: Failure) -> Finding:
+        cause = f"{self.platform.title}: {failure.cause}"
+        if self.report.library and not failure.call:  # the cause of a failed call names its library
+            cause += f" (in {self.report.library})"
+        remedy = _WAIT_LONGER if self.report.status == "timeout" else failure.remedy or REINSTALL
+        return Finding(self._severity(self.cards), failure.kind, cause, remedy)
 
-    def _of_empty_driver(self) -> Iterator[Finding]:
-        if obstacle := reasons.wsl_obstacle(self.platform, self.scan):
-            severity = "error" if obstacle.code == "node-permission" else "info" if self.gpus else "warning"
-            yield Finding(severity, obstacle.code, obstacle.cause, obstacle.remedy)
+    def _of_empty_driver(self, failure: Failure) -> Iterator[Finding]:
+        if obstacle := wsl_obstacle(self.vendor, self.scan):
+            severity = "error" if obstacle.kind == "node-permission" else "info" if self.gpus else "warning"
+            yield as_finding(severity, obstacle)
         if cards := [card for card in self.usable if not card.doubt]:
-            cause, _, package = self.detail.rpartition(": install ")
-            if cause:
-                code, advice = "no-compute-runtime", f"Install {package}."
-            else:
-                code, advice = "driver-sees-none", _SEES_NONE[self.platform.vendor]
-                cause = f"usable, but {self.report.library} sees no device: {self.detail}"
-            yield Finding(self._severity(cards), code, f"{self._name(cards)}: {cause}", advice)
+            cause, remedy = failure.cause, failure.remedy
+            if not remedy:
+                cause = f"usable, but {self.report.library} sees no device: {cause}"
+                remedy = self.vendor.advice.sees_none
+            yield Finding(self._severity(cards), failure.kind, f"{self._name(cards)}: {cause}", remedy)

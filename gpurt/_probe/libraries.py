@@ -1,47 +1,46 @@
-"""What can be told of a platform's library without loading it."""
+"""What can be told of a vendor's library without loading it."""
 
 from __future__ import annotations
 
 import os
 
-from .._api.namespace import import_module
-from .._report.machine import PlatformReport
-from .._system.fallbacks import explain, files_on_disk
-from .._system.loader import LibrarySpec, Search, damage, in_process
+from .._core import settings
+from .._report.records import PlatformReport, failed
+from .._system import native
+from .._system.elf import damage
+from .._system.loader import Search
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._core.platforms import Platform
+    from .._backend.vendor import Vendor
 
 
-def _spec(platform: Platform) -> LibrarySpec:
-    spec: LibrarySpec = import_module(platform.driver_module).LIBRARY
-    return spec
+def _search(vendor: Vendor) -> Search:
+    return Search(vendor.driver.library_spec, settings.library_variable(vendor.platform))
 
 
-def loaded_copy(platform: Platform) -> str | None:
+def loaded_copy(vendor: Vendor) -> str | None:
     """The copy that this process has mapped already, which the loader prefers to any other."""
-    names = _spec(platform).plain_names
-    if not names or os.environ.get(platform.library_variable):
+    names = vendor.driver.library_spec.plain_names
+    if not names or settings.library(vendor.platform):
         return None
-    return next(filter(os.path.isabs, in_process(names)), None)
+    return next(filter(os.path.isabs, native.loaded_copies(names)), None)
 
 
-def candidates(platform: Platform) -> list[str]:
+def candidates(vendor: Vendor) -> list[str]:
     """The files that the loader could try, each real file once."""
-    paths = files_on_disk(_spec(platform), platform.library_variable)
     by_file: dict[str, str] = {}
-    for path in paths or filter(None, [loaded_copy(platform)]):
+    for path in _search(vendor).files_on_disk() or filter(None, [loaded_copy(vendor)]):
         by_file.setdefault(os.path.realpath(path), path)
     return list(by_file.values())
 
 
-def absence(platform: Platform) -> PlatformReport | None:
+def absence(vendor: Vendor) -> PlatformReport | None:
     """The answer where no file is worth a child: there is none, or each is plainly damaged."""
-    search = Search(_spec(platform), platform.library_variable)
-    for path in candidates(platform):
+    search = _search(vendor)
+    for path in candidates(vendor):
         reason = damage(path) if os.path.dirname(path) else None  # the system resolves a bare name
         if reason is None:
             return None
         search.failures[path] = reason
-    return PlatformReport("no-library", detail=explain(search))
+    return failed("no-library", search.failure())

@@ -5,15 +5,24 @@ from __future__ import annotations
 import os
 import time
 
-from .._backend.masks import verdict
+from .._core import settings
 from .._core.arguments import seconds
-from .._core.platforms import PLATFORMS, Platform
-from .._report.machine import Gpu, Machine, PlatformReport
+from .._report.machine import Machine
+from .._report.records import Gpu, PlatformReport, with_places
 from .._runtime.devices.registry import runtime_for
-from .._scan.obstacles import explained, masks, with_places
-from .._scan.scan import Scan, cpu_name
-from .findings import NOT_ASKED, diagnose, gravest_first, mask_findings
+from .._scan.scan import Scan
+from .._system import native
+from .._vendors import VENDORS
+from . import libraries
+from .driver_report import ask_here
+from .findings import diagnose, gravest_first, mask_findings
+from .sources import ask_in_children, explained, mask_verdict, simulated_machine
 from .variables import selection_findings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._backend.vendor import Vendor
+    from .._system.pci import Card
 
 _MAX_OTHER_COPIES = 3
 _SECONDS_FOR_ANOTHER_TRY = 0.5
@@ -38,106 +47,101 @@ def probe(*, timeout: float = 30, drivers: bool = True) -> Machine:
     """
     timeout = seconds(timeout)
     deadline = time.monotonic() + timeout
-    reports = dict.fromkeys(PLATFORMS, PlatformReport("skipped", detail=NOT_ASKED))
-    if simulated := _simulated():
+    reports = dict.fromkeys(VENDORS, PlatformReport("skipped", detail="the drivers were not asked"))
+    if simulated := simulated_machine():
+        simulated = _with_variable_findings(simulated)
         return simulated if drivers else simulated._replace(platforms=reports)
     scan = Scan(patience=min(2, timeout / 4))
-    gpus = [card.as_gpu() for card in scan.cards]
+    gpus = [_as_gpu(card) for card in scan.cards]
     better_copies: dict[str, str] = {}
     if drivers:
         reports, unmasked = _ask_drivers(scan, deadline)
         better_copies = _try_other_copies(scan, reports, deadline)
-        for name, platform in PLATFORMS.items():
-            _complete(gpus, platform, scan, unmasked.get(name, reports[name]))
+        for name, vendor in VENDORS.items():
+            _complete(gpus, vendor, scan, unmasked.get(name, reports[name]))
     findings = diagnose(scan, gpus, reports, better_copies)
-    reports = {name: explained(PLATFORMS[name], scan, report) for name, report in reports.items()}
-    return Machine(tuple(gpus), reports, findings, scan.system, cpu_name(), scan.environment)
+    reports = {name: explained(VENDORS[name], scan, report) for name, report in reports.items()}
+    return Machine(tuple(gpus), reports, findings, scan.system, native.cpu_name(), scan.environment)
 
 
-def _simulated() -> Machine | None:
-    if not os.environ.get("GPURT_SIMULATE"):
-        return None
-    from .._simulation.backend import simulated_machine
+def _as_gpu(card: Card) -> Gpu:
+    return Gpu(
+        vendor=card.vendor,
+        pci_bus_id=card.address,
+        name=card.name,
+        arch=card.arch,
+        integrated=card.integrated,
+        usable=card.obstacle is None,
+        kernel_driver=card.driver,
+        kernel_driver_version=card.version,
+        numa_node=card.numa_node,
+    )
 
-    machine = simulated_machine()
-    if machine is None:
-        return None
+
+def _with_variable_findings(machine: Machine) -> Machine:
     found = list(selection_findings(machine.platforms))
-    for name, platform in PLATFORMS.items():
-        count = sum(gpu.vendor == platform.vendor for gpu in machine.gpus)
-        found += mask_findings(
-            platform, verdict(platform, os.environ, count or None), machine.gpus, machine.platforms[name]
-        )
+    for name, vendor in VENDORS.items():
+        count = sum(gpu.vendor == vendor.platform.vendor for gpu in machine.gpus)
+        verdict = vendor.masks.verdict(os.environ, count or None)
+        found += mask_findings(vendor.platform, verdict, machine.gpus, machine.platforms[name])
     return machine._replace(findings=gravest_first([*found, *machine.findings]))
 
 
 def _ask_drivers(scan: Scan, deadline: float) -> tuple[dict[str, PlatformReport], dict[str, PlatformReport]]:
     """Each platform's answer. Where the OS's is not enough, also what the driver sees with no mask."""
-    from . import libraries
-    from .driver_report import ask_here
-
     reports: dict[str, PlatformReport] = {}
     questions, extra = [], []
-    for name, platform in PLATFORMS.items():
-        runtime = runtime_for(platform)
+    for name, vendor in VENDORS.items():
+        runtime = runtime_for(vendor.platform)
         if runtime.settled:  # it has read the masks already, so a child might see something else
             reports[name] = ask_here(runtime)
-        elif absent := libraries.absence(platform):
+        elif absent := libraries.absence(vendor):
             reports[name] = absent
             continue
         else:
-            questions.append((platform, dict(os.environ)))
-        vendor = platform.vendor
+            questions.append((vendor, dict(os.environ)))
         needs_driver = scan.misses(vendor) or any(card.arch is None for card in scan.usable(vendor))
-        if needs_driver and any(variable in os.environ for variable in platform.mask_variables):
-            extra.append(
-                (platform, {k: v for k, v in os.environ.items() if k not in platform.mask_variables})
-            )
-    answers = iter(_ask(questions + extra, deadline))
-    for platform, _ in questions:
-        reports[platform.name] = next(answers)
+        masks = vendor.masks.variables
+        if needs_driver and any(variable in os.environ for variable in masks):
+            extra.append((vendor, {name: value for name, value in os.environ.items() if name not in masks}))
+    answers = iter(ask_in_children(questions + extra, deadline - time.monotonic()))
+    for vendor, _ in questions:
+        reports[vendor.platform.name] = next(answers)
     unmasked = {
-        platform.name: found for (platform, _), found in zip(extra, answers, strict=True) if found.devices
+        vendor.platform.name: found
+        for (vendor, _), found in zip(extra, answers, strict=True)
+        if found.devices
     }
-    return {name: reports[name] for name in PLATFORMS}, unmasked
-
-
-def _ask(questions: list[tuple[Platform, dict[str, str]]], deadline: float) -> list[PlatformReport]:
-    if not questions:
-        return []
-    from .child import ask
-
-    return ask(questions, max(0, deadline - time.monotonic()))
+    return {name: reports[name] for name in VENDORS}, unmasked
 
 
 def _try_other_copies(scan: Scan, reports: dict[str, PlatformReport], deadline: float) -> dict[str, str]:
     """For each platform whose library fails, another copy on disk that works, if there is one."""
-    from .libraries import candidates
-
     if deadline - time.monotonic() < _SECONDS_FOR_ANOTHER_TRY:
         return {}
     questions = []
     for name, report in reports.items():
-        platform = PLATFORMS[name]
-        should_see = (scan.blind or scan.usable(platform.vendor)) and not masks(platform, scan).hides_all
+        vendor = VENDORS[name]
+        should_see = (scan.blind or scan.usable(vendor)) and not mask_verdict(vendor, scan).hides_all
         if report.status in ("error", "crashed") or (report.status == "no-device" and should_see):
-            tried = os.path.realpath(report.library or "")
-            others = [path for path in candidates(platform) if os.path.realpath(path) != tried]
-            questions += [
-                (platform, {**os.environ, platform.library_variable: path})
-                for path in others[:_MAX_OTHER_COPIES]
-            ]
-    answers = zip(questions, _ask(questions, deadline), strict=True)
+            tried, variable = (
+                os.path.realpath(report.library or ""),
+                settings.library_variable(vendor.platform),
+            )
+            others = [path for path in libraries.candidates(vendor) if os.path.realpath(path) != tried]
+            questions += [(vendor, {**os.environ, variable: path}) for path in others[:_MAX_OTHER_COPIES]]
+    answers = zip(questions, ask_in_children(questions, deadline - time.monotonic()), strict=True)
     return {
-        platform.name: found.library or ""
-        for (platform, _), found in reversed(list(answers))
+        vendor.platform.name: found.library or ""
+        for (vendor, _), found in reversed(list(answers))
         if found.devices
     }
 
 
-def _complete(gpus: list[Gpu], platform: Platform, scan: Scan, report: PlatformReport) -> None:
+def _complete(gpus: list[Gpu], vendor: Vendor, scan: Scan, report: PlatformReport) -> None:
     """Add what only the driver knows: GPUs that the scan cannot see, and a new card's architecture."""
-    if scan.misses(platform.vendor):
+    platform = vendor.platform
+    if scan.misses(vendor):
         driver = "dxgkrnl" if scan.environment == "wsl" else None
         gpus += [
             Gpu(platform.vendor, device.pci_bus_id, device.name, device.arch, device.integrated, True, driver)

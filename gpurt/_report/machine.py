@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from types import MappingProxyType
 
-from .._core.properties import Properties
+from .._core import PACKAGE
+from .._core.lazy import importing
 from .._core.record import Record
 
 TYPE_CHECKING = False
@@ -12,71 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-    from .wheels import Wheel
-
-FORMAT = 1
-STATUSES = ("ok", "no-library", "no-device", "error", "timeout", "crashed", "skipped")
-SEVERITIES = ("error", "warning", "info")
-
-
-class Gpu(Record):
-    """A GPU as the operating system shows it, with or without a vendor's library. Unknown facts are `None`.
-
-    Attributes:
-        vendor: "nvidia", "amd", "mthreads" or "intel".
-        pci_bus_id: Such as "0000:1a:00.0".
-        name: The product's name.
-        arch: Such as "sm_90" or "gfx942".
-        integrated: Whether it shares the system's memory.
-        usable: Whether its vendor's kernel driver runs it, and this process may open its device nodes.
-        kernel_driver: The driver that is bound to it, such as "nvidia" or "nouveau".
-        kernel_driver_version: Such as `(580, 65, 6)`.
-        numa_node: The nearest NUMA node.
-    """
-
-    vendor: str
-    pci_bus_id: str | None = None
-    name: str | None = None
-    arch: str | None = None
-    integrated: bool | None = None
-    usable: bool = False
-    kernel_driver: str | None = None
-    kernel_driver_version: tuple[int, ...] | None = None
-    numa_node: int | None = None
-
-
-class PlatformReport(Record):
-    """What one vendor's driver answered to `probe`.
-
-    Attributes:
-        status: "ok", "no-library", "no-device", "error", "timeout", "crashed" or "skipped".
-        library: The path of the library that was asked.
-        api_version: That library's interface version.
-        devices: The visible devices, in the driver's order.
-        detail: Why the status is not "ok", for people to read.
-    """
-
-    status: str
-    library: str | None = None
-    api_version: tuple[int, ...] | None = None
-    devices: tuple[Properties, ...] = ()
-    detail: str | None = None
-
-
-class Finding(Record):
-    """Something about a machine that is wrong or worth knowing.
-
-    Attributes:
-        severity: "error" if a GPU cannot be used, else "warning" or "info".
-        code: A fixed name for programs to match, such as "node-permission".
-        cause: What was found, for people to read.
-        remedy: What to do about it.
-    """
-
-    severity: str
-    code: str
-    cause: str
-    remedy: str
+    from .records import Finding, Gpu, PlatformReport, Wheel
 
 
 class Machine(Record):
@@ -87,6 +24,8 @@ class Machine(Record):
         platforms: Each driver's answer, by its platform's name.
         findings: What is wrong or worth knowing, the gravest first.
     """
+
+    __module__ = PACKAGE
 
     gpus: tuple[Gpu, ...]
     platforms: Mapping[str, PlatformReport]
@@ -123,7 +62,8 @@ class Machine(Record):
             ...     gpurt.probe().torch_wheel("2.14").index_url
             'https://download.pytorch.org/whl/cu126'
         """
-        from .wheels import choose
+        with importing:
+            from .wheels import choose
 
         return choose(self, version)
 
@@ -135,7 +75,8 @@ class Machine(Record):
             >>> json.loads(gpurt.probe(drivers=False).to_json())["format"]
             1
         """
-        from .writer import write_report
+        with importing:
+            from .writer import write_report
 
         return write_report(self)
 
@@ -152,9 +93,10 @@ class Machine(Record):
         Example:
             >>> machine = gpurt.Machine.from_json(gpurt.probe(drivers=False).to_json())
         """
-        from .reader import read_report
+        with importing:
+            from .reader import read_report
 
-        return read_report(text)
+        return read_report(text, Machine)
 
     # A mapping proxy can be neither hashed nor pickled.
     def __hash__(self) -> int:

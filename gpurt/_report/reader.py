@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from .._core.failure import Failure
 from .._core.platforms import PLATFORMS
 from .._core.properties import Properties
 from .._core.record import Record
 from .._core.text import printable
-from .machine import FORMAT, SEVERITIES, STATUSES, Finding, Gpu, Machine, PlatformReport
+from .records import FORMAT, SEVERITIES, STATUSES, Finding, Gpu, PlatformReport
+
+if TYPE_CHECKING:
+    from .machine import Machine
 
 MAX_SIZE = 16 << 20
 _MAX_DEPTH = 64
@@ -22,7 +27,7 @@ _MAX_TEXT = 1 << 16
 _Reader = Callable[[object, str], Any]
 
 
-def read_report(source: str | bytes) -> Machine:
+def read_report(source: str | bytes, kind: type[Machine]) -> Machine:
     document = _parse(source)
     if not isinstance(document, dict) or "format" not in document:
         raise _refusal('it has no "format" key')
@@ -31,7 +36,8 @@ def read_report(source: str | bytes) -> Machine:
         raise ValueError(f"the report has format {version}, and this gpurt reads {FORMAT}: upgrade gpurt")
     if version != FORMAT:
         raise _wrong("format", str(FORMAT), version)
-    machine: Machine = _MACHINE(document, "")
+    lists = {"gpus": _list_of(_GPU), "findings": _list_of(_FINDING)}
+    machine: Machine = _record(kind, _keyword, simulated=_text, platforms=_platforms, **lists)(document, "")
     return machine
 
 
@@ -102,6 +108,11 @@ def _number(value: object, where: str) -> int:
     return value
 
 
+def _status(value: object, where: str) -> int:
+    """A driver's status is a C int, so it may be negative."""
+    return -_number(-value, where) if type(value) is int and value < 0 else _number(value, where)
+
+
 def _flag(value: object, where: str) -> bool:
     if not isinstance(value, bool):
         raise _wrong(where, "true or false", value)
@@ -151,12 +162,22 @@ def _platforms(value: object, where: str) -> dict[str, PlatformReport]:
     reports = dict.fromkeys(PLATFORMS, PlatformReport("skipped", detail="the report does not mention it"))
     for name in PLATFORMS:
         if name in value:
-            report = reports[name] = _PLATFORM(value[name], f"{where}.{name}")
+            report = reports[name] = _with_failure(_PLATFORM(value[name], f"{where}.{name}"))
             if (report.status == "ok") != bool(report.devices):
                 raise _refusal(f"{where}.{name} has status {report.status} and {len(report.devices)} devices")
             for position, device in enumerate(report.devices):
                 _one_of((name,))(device.platform, f"{where}.{name}.devices[{position}].platform")
     return reports
+
+
+def _with_failure(report: PlatformReport) -> PlatformReport:
+    """Older reports kept a driver's status only in the text of their detail."""
+    pattern = r"(\w{1,80}) failed with ([\w ]{1,80}) \((-?[0-9]{1,10}|0x[0-9a-f]{1,8})\)"
+    found = None if report._failure else re.search(pattern, report.detail or "")
+    if not found:
+        return report
+    code = int(found[3], 16 if "x" in found[3] else 10)
+    return report._replace(_failure=Failure("driver-error", found[0], "", found[1], code, found[2]))
 
 
 _VERSION = _list_of(_number, 1, 8)
@@ -170,7 +191,12 @@ _DEVICE = _record(
     integrated=_flag,
 )
 _PLATFORM = _record(
-    PlatformReport, _text, status=_one_of(STATUSES), api_version=_VERSION, devices=_list_of(_DEVICE)
+    PlatformReport,
+    _text,
+    status=_one_of(STATUSES),
+    api_version=_VERSION,
+    devices=_list_of(_DEVICE),
+    failure=_record(Failure, _text, code=_status),
 )
 _GPU = _record(
     Gpu,
@@ -182,6 +208,3 @@ _GPU = _record(
     numa_node=_number,
 )
 _FINDING = _record(Finding, _text, severity=_one_of(SEVERITIES))
-_MACHINE = _record(
-    Machine, _keyword, simulated=_text, gpus=_list_of(_GPU), platforms=_platforms, findings=_list_of(_FINDING)
-)

@@ -6,31 +6,18 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._core.platforms import PLATFORMS, Platform
-from .._core.record import Record
 from .._core.text import dotted, printable
-from .._scan.obstacles import kernel_version_text, with_places
+from .._scan.obstacles import kernel_version_text
 from . import wheel_table as table
-from .machine import Gpu, Machine
+from .records import Gpu, Wheel, with_places
 from .wheel_table import Build
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .machine import Machine
 
 _VERSION = re.compile(r"v?(([0-9]{1,4}\.[0-9]{1,4})(?:\.[0-9]{1,4})?)(?:\.\*)?")
 _GENERATION = re.compile(r"sm_([0-9]{2})[0-9]|gfx([0-9]{2})..|([0-9]{2})\.[0-9.]+")
-
-
-class Wheel(Record):
-    """The PyTorch build that `Machine.torch_wheel` chose.
-
-    Attributes:
-        version: PyTorch's release. It is `None` if none was asked for and none fits.
-        variant: The build, such as "cu130", "rocm7.2", "xpu" or "cpu"; `None` if nothing fits.
-        index_url: The index for pip's `--index-url`; `None` if nothing fits.
-        reasons: Why, for people to read.
-    """
-
-    version: str | None
-    variant: str | None
-    index_url: str | None
-    reasons: tuple[str, ...]
 
 
 def choose(machine: Machine, version: str | None) -> Wheel:

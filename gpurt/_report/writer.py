@@ -5,17 +5,22 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
 
-from .. import __version__
+from .._core import VERSION
+from .._core.platforms import PLATFORMS
 from .._core.text import printable
-from .machine import FORMAT, Machine
+from .._system.accounts import personal_names
+from .records import FORMAT, PlatformReport
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .machine import Machine
 
 # Stock account and host names identify nobody, and replacing them would garble /dev/nvidia0 and the advice.
 _STOCK_NAMES = {
     *("root", "user", "admin", "nobody", "localhost", "ubuntu", "debian", "fedora", "linux", "docker"),
-    *("python", "gpu", "gpurt", "nvidia", "cuda", "amd", "rocm", "hip", "intel", "xpu", "musa", "mthreads"),
-    *("jetson", "render", "video", "dev", "host"),
+    *("python", "gpu", "gpurt", "jetson", "render", "video", "dev", "host"),
+    *(word for row in PLATFORMS.values() for word in (row.name, row.vendor, *row.spellings)),
 }
 _UUID = re.compile(
     r"(?i)(?<=\b(?:GPU|MIG)-)(?:GPU-)?[0-9a-f][0-9a-f-]*\b|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
@@ -26,24 +31,15 @@ _IN_HOMES = re.compile(r"([/\\](?:home|Users)[/\\]+)(?:[^/\\:;,'\"]+(?=[/\\])|[\
 
 def write_report(machine: Machine) -> str:
     public = Redactor()
-    platforms = {
-        name: {
-            **vars(report),
-            "library": report.library and public(report.library),
-            "devices": [{**device.as_dict(), "uuid": None} for device in report.devices],
-            "detail": report.detail and public(report.detail),
-        }
-        for name, report in machine.platforms.items()
-    }
     document = {
         "format": FORMAT,
-        "gpurt": __version__,
+        "gpurt": VERSION,
         "simulated": machine._simulated and public(machine._simulated),
         "system": machine._system,
         "cpu": machine._cpu,
         "environment": machine._environment,
         "gpus": [vars(gpu) for gpu in machine.gpus],
-        "platforms": platforms,
+        "platforms": {name: _platform(report, public) for name, report in machine.platforms.items()},
         "findings": [
             {**vars(finding), "cause": public(finding.cause), "remedy": public(finding.remedy)}
             for finding in machine.findings
@@ -53,23 +49,24 @@ def write_report(machine: Machine) -> str:
     return json.dumps(document, indent=2, ensure_ascii=True)
 
 
+def _platform(report: PlatformReport, public: Redactor) -> dict[str, object]:
+    entry: dict[str, object] = {
+        "status": report.status,
+        "library": report.library and public(report.library),
+        "api_version": report.api_version,
+        "devices": [{**device.as_dict(), "uuid": None} for device in report.devices],
+        "detail": report.detail and public(report.detail),
+    }
+    if (failure := report._failure) and failure.call:
+        entry["failure"] = {**vars(failure), "cause": public(failure.cause), "remedy": public(failure.remedy)}
+    return entry
+
+
 class Redactor:
     """Takes the home folder, the user's and host's names, and UUIDs out of free text."""
 
     def __init__(self) -> None:
-        homes = {os.path.expanduser("~")}
-        users = {os.environ.get(variable, "") for variable in ("USER", "LOGNAME", "USERNAME", "SUDO_USER")}
-        hosts = {os.environ.get(variable, "") for variable in ("HOSTNAME", "COMPUTERNAME")}
-        if sys.platform != "win32":
-            import pwd
-
-            hosts.add(os.uname().nodename)
-            try:
-                account = pwd.getpwuid(os.getuid())
-                homes.add(account.pw_dir)
-                users.add(account.pw_name)
-            except KeyError:  # a container's user need not be listed
-                pass
+        homes, users, hosts = personal_names()
         homes = {home.rstrip("/\\") for home in homes if os.path.isabs(home)}
         homes |= {os.path.realpath(home) for home in homes if home}
         homes |= {home.replace("\\", "\\\\") for home in homes}  # as `repr` shows it

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from .._backend import masks as _masks
 from .._core.device_spec import DeviceSpec, parse
 from .._core.errors import (
     DriverError,
@@ -12,19 +11,23 @@ from .._core.errors import (
     InvalidDeviceError,
     NotAvailableError,
     NotSupportedError,
-    recorded_failure,
 )
-from .._core.platforms import PLATFORMS, accepted_names, find, lookup
+from .._core.failure import Failure
+from .._core.platforms import accepted_names, find, is_shared_name, lookup
+from .._core.settings import forced_platform
+from .._core.text import warn
 from .._probe import availability
+from .._probe.probe import probe
 from .._runtime.devices import registry
 from .._runtime.devices.registry import runtime_for
+from .._vendors import VENDORS
 from . import platform as selection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._core.platforms import Platform
     from .._core.properties import Properties
-    from .._report.machine import PlatformReport
+    from .._report.records import PlatformReport
 
 
 def resolve(spec: object = "auto", *, portable: bool = False) -> DeviceSpec:
@@ -47,7 +50,7 @@ def resolve(spec: object = "auto", *, portable: bool = False) -> DeviceSpec:
         'xpu:1'
     """
     name, index = read(spec)
-    platform = choose("gpu" if portable and name == "cuda" else name, spec)
+    platform = choose("gpu" if portable and is_shared_name(name) else name, spec)
     if platform is None:
         return DeviceSpec("cpu", index)
     if index:
@@ -99,10 +102,10 @@ def read(spec: object) -> tuple[str, int | None]:
 
 def choose(name: str, asked: object) -> Platform | None:
     """The working platform that a name from `read` stands for. None is the CPU."""
-    forced = registry.forced()
+    forced = forced_platform()
     if name == "cpu":
         return None
-    selected = _selected() if name in ("auto", "gpu", "cuda") else None
+    selected = _selected() if name in ("auto", "gpu") or is_shared_name(name) else None
     if name in ("auto", "gpu") or (selected and selected.torch_device == name):
         if selected is None and name == "auto" and forced in (None, "cpu"):
             if forced is None:
@@ -141,14 +144,16 @@ def visible_devices(platform: Platform) -> tuple[Properties, ...]:
 
 
 def _failure(platform: Platform, report: PlatformReport) -> DriverError:
-    """The error that starting the driver here would give. A report keeps only its text."""
+    """The error that starting the driver here would give."""
     detail = (report.detail or "no reason was recorded").rstrip(".")
     message = (
         f"the {platform.title} driver is installed but did not start ({report.status}): {detail}. "
         "Run `python -m gpurt doctor` for the remedy, or set GPURT_PLATFORM=cpu to do without it."
     )
     # Where no call returned, the code is the drivers' own for an unknown error.
-    return DriverError(message, platform.name, *recorded_failure(detail) or ("start", 999, report.status))
+    unknown = Failure("driver-error", detail, "", "start", 999, report.status)
+    failure = report._failure
+    return DriverError._of(message, platform.name, failure if failure and failure.call else unknown)
 
 
 def check_index(platform: Platform, index: int) -> None:
@@ -159,7 +164,7 @@ def check_index(platform: Platform, index: int) -> None:
 def what_exists(platform: Platform) -> str:
     """The visible devices, and the masks that they are seen through."""
     devices = platform.describe_devices(len(visible_devices(platform)))
-    masks = _masks.verdict(platform, runtime_for(platform).environ, None).explanation
+    masks = VENDORS[platform.name].masks.verdict(runtime_for(platform).environ, None).explanation
     return f"this process sees {devices}" + (f", under {masks}" if masks else "")
 
 
@@ -177,24 +182,17 @@ def _what_is_selected() -> str:
 
 
 def _warn_of_gpus_without_a_library() -> None:
-    from .._core.text import warn
-    from .._probe.probe import probe
-
-    # A GPU of unknown make is most likely built in if it is Intel's, and a card otherwise.
-    discrete = {
-        gpu.vendor: gpu
-        for gpu in probe(drivers=False).gpus
-        if not (gpu.vendor == "intel" if gpu.integrated is None else gpu.integrated)
-    }
-    for platform in PLATFORMS.values():
-        gpu = discrete.get(platform.vendor)
-        if gpu is None or _masks.verdict(platform, os.environ, None).hides_all:
+    gpus = probe(drivers=False).gpus
+    for vendor in VENDORS.values():
+        platform, guess = vendor.platform, vendor.facts.mostly_integrated
+        own = [gpu for gpu in gpus if gpu.vendor == platform.vendor]
+        discrete = [gpu for gpu in own if not (guess if gpu.integrated is None else gpu.integrated)]
+        if not discrete or vendor.masks.verdict(os.environ, None).hides_all:
             continue
-        # Level Zero's library is only a loader, with Intel's own behind it.
         driver = runtime_for(platform).open()
         if driver is None or driver.missing_part():
             warn(
-                f"using the CPU, although there is a GPU ({gpu.name or platform.title}): "
+                f"using the CPU, although there is a GPU ({discrete[-1].name or platform.title}): "
                 f"{platform.title}'s library is missing. `python -m gpurt doctor` says what to install; "
                 "ask for 'cpu', or set GPURT_PLATFORM=cpu, if the CPU is meant."
             )

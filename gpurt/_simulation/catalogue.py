@@ -5,7 +5,8 @@ from __future__ import annotations
 from .._core.platforms import PLATFORMS
 from .._core.properties import Properties, format_pci_address
 from .._core.record import Record
-from .._report.machine import Gpu, Machine, PlatformReport
+from .._report.machine import Machine
+from .._report.records import Gpu, PlatformReport
 from .._vendors.architectures import architecture
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from .._backend.masks import verdict, visible_indices
 from .._backend.thread_device import ThreadDeviceDriver
-from .._core.errors import DriverError, NotSupportedError, recorded_failure
+from .._core.errors import DriverError, NotSupportedError
+from .._core.failure import Failure
 from .._core.platforms import Platform
 from .._core.properties import Properties
-from .._report.machine import PlatformReport
+from .._report.records import PlatformReport
+from .._vendors import VENDORS
 from .execution import SimulatedExecution
 from .failures import failure
 
@@ -26,12 +27,13 @@ def masked(platform: Platform, report: PlatformReport) -> PlatformReport:
     """The report with just the devices that the visibility variables leave, renumbered."""
     if not report.devices:
         return report
-    left = visible_indices(platform, os.environ, [device.uuid for device in report.devices])
+    masks = VENDORS[platform.name].masks
+    left = masks.visible_indices(os.environ, [device.uuid for device in report.devices])
     devices = tuple(report.devices[physical]._replace(index=index) for index, physical in enumerate(left))
     if devices:
         return report._replace(devices=devices)
-    masks = verdict(platform, os.environ, len(report.devices)).explanation
-    return report._replace(status="no-device", devices=(), detail=f"{masks} hides every simulated device")
+    hiding = masks.verdict(os.environ, len(report.devices)).explanation
+    return report._replace(status="no-device", devices=(), detail=f"{hiding} hides every simulated device")
 
 
 class _NoProfiler:
@@ -59,7 +61,7 @@ class SimulatedDriver(ThreadDeviceDriver):
             raise self._recorded_failure()
         # Like a real driver, this one reads the masks once.
         report = self._report = masked(self.platform, self._report)
-        self.no_device_reason = report.detail or "the simulated machine has none"
+        self.no_device = Failure("driver-sees-none", report.detail or "the simulated machine has none")
         self._work = SimulatedExecution(
             self.platform.name, [device.total_memory for device in report.devices], self._current_index
         )
@@ -71,10 +73,10 @@ class SimulatedDriver(ThreadDeviceDriver):
     def _recorded_failure(self) -> DriverError:
         cause = f"the simulated machine's {self.platform.title} driver {_BROKEN[self._report.status]}"
         detail = self._report.detail or "the report does not say more"
-        recorded = recorded_failure(detail)
-        if not recorded:
+        recorded = self._report._failure
+        if not (recorded and recorded.call):
             return failure(self.platform.name, "start", "UNKNOWN", f"{cause}: {detail}")
-        return DriverError(f"{cause}: {detail}", self.platform.name, *recorded)
+        return DriverError._of(f"{cause}: {detail}", self.platform.name, recorded)
 
     def api_version(self) -> tuple[int, ...] | None:
         return self._report.api_version

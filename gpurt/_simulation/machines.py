@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from zlib import crc32
 
+from .._core import settings
 from .._core.arguments import parse_index
 from .._core.errors import Error
+from .._core.lazy import importing
 from .._core.properties import Properties, format_uuid
 from .._core.text import printable
 from .._report.machine import Machine
+from .._vendors import VENDORS
 from .catalogue import CATALOGUE, build_machine
 
-VARIABLE = "GPURT_SIMULATE"
 MAX_DEVICES = 64
 _MARK = " (simulated)"
 _CHOICES = (
@@ -51,14 +53,15 @@ def load_machine(name: str) -> Machine:
 
 
 def _read_report(path: str) -> Machine:
-    from .._report.reader import MAX_SIZE, read_report
+    with importing:
+        from .._report.reader import MAX_SIZE
 
     # Every child process opens it again, so a pipe would not do.
     if not os.path.isfile(path):
         raise _refusal(path, f"it is neither a catalogue entry nor a regular file. {_CHOICES}")
     try:
         with open(path, "rb") as file:
-            return read_report(file.read(MAX_SIZE + 1))  # enough to see that it is over the limit
+            return Machine.from_json(file.read(MAX_SIZE + 1))  # enough to see that it is over the limit
     except OSError as error:
         raise _refusal(path, f"the file cannot be read ({error.strerror})") from None
     except ValueError as error:
@@ -66,7 +69,7 @@ def _read_report(path: str) -> Machine:
 
 
 def _refusal(name: str, cause: str) -> UnknownMachineError:
-    return UnknownMachineError(f"cannot simulate {name!r} ({VARIABLE}): {cause}")
+    return UnknownMachineError(f"cannot simulate {name!r} ({settings.SIMULATE}): {cause}")
 
 
 def _marked(machine: Machine, label: str) -> Machine:
@@ -87,5 +90,5 @@ def _marked_name(name: str) -> str:
 def _marked_device(device: Properties, index: int) -> Properties:
     """Reports hold no UUIDs, yet programs and masks rely on them: make up one that stays the same."""
     digits = f"{crc32(f'{device.platform}:{index}'.encode()):08x}{index:08x}"
-    raw = digits.encode() if device.platform == "hip" else bytes.fromhex(digits * 2)  # HIP's is text
+    raw = VENDORS[device.platform].facts.uuid_bytes(digits)
     return device._replace(index=index, name=_marked_name(device.name), uuid=format_uuid(raw))

@@ -3,30 +3,17 @@
 from __future__ import annotations
 
 from .._core.properties import decode
-from .._core.record import Record
-from .._report.machine import Gpu
-from .._scan.pci_ids import identify
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from .._core.failure import Failure
     from .sysroot import Sysroot
 
 PCI_DEVICES = "/sys/bus/pci/devices"
-_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x1ED5: "mthreads", 0x8086: "intel"}
-_VENDOR_IDS = {vendor: number for number, vendor in _VENDORS.items()}
-_DISPLAY, _ACCELERATOR = 0x03, 0x12
-# Rage XL and ES1000: the VGA of older management controllers carries AMD's vendor id.
-_MANAGEMENT_VGA = {("amd", 0x4752), ("amd", 0x515E), ("amd", 0x5969)}
-_INTEL_GRAPHICS = "0000:00:02.0"  # where Intel's processors have their own GPU
+DISPLAY, ACCELERATOR = 0x03, 0x12
 _NAME_LISTS = ("/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids")
-
-
-class Obstacle(Record):
-    """Why a GPU cannot be used. Findings add which GPU it is, and how much it matters."""
-
-    code: str
-    cause: str
-    remedy: str
 
 
 class Card:
@@ -36,26 +23,14 @@ class Card:
         self.device_id = device_id
         self.folder = f"{PCI_DEVICES}/{address}"
         self.name: str | None = None
-        self.arch, self.integrated = (None, None) if device_id is None else identify(vendor, device_id)
+        self.arch: str | None = None
+        self.integrated: bool | None = None
         self.driver: str | None = None
         self.version: tuple[int, ...] | None = None
         self.numa_node: int | None = None
-        self.obstacle: Obstacle | None = None
+        self.obstacle: Failure | None = None
         # What may keep an accessible card from working. Only the vendor's library can settle it.
-        self.doubt: Obstacle | None = None
-
-    def as_gpu(self) -> Gpu:
-        return Gpu(
-            vendor=self.vendor,
-            pci_bus_id=self.address,
-            name=self.name,
-            arch=self.arch,
-            integrated=self.integrated,
-            usable=self.obstacle is None,
-            kernel_driver=self.driver,
-            kernel_driver_version=self.version,
-            numa_node=self.numa_node,
-        )
+        self.doubt: Failure | None = None
 
 
 def is_pci_address(name: str) -> bool:
@@ -63,34 +38,15 @@ def is_pci_address(name: str) -> bool:
     return shape.lstrip("x") == ":xx:xx.x" and shape.startswith("xxxx") and "x" not in name
 
 
-def pci_cards(root: Sysroot, only: str | None) -> list[Card]:
-    """The GPUs on the bus, of one vendor or of all.
-
-    Only files that the kernel answers from memory are read: `config` or a link speed would wake the card.
-    """
+def pci_functions(root: Sysroot) -> Iterator[tuple[str, str, int | None]]:
+    """The address, sysfs folder and vendor id of everything on the bus."""
     folders = {address: f"{PCI_DEVICES}/{address}" for address in root.entries(PCI_DEVICES)}
     if not folders:  # some sandboxes show the DRM class and not the bus
         folders = {address: folder for address, (folder, _) in render_nodes_by_address(root).items()}
-    cards = []
     for address, folder in folders.items():
-        vendor = _VENDORS.get(root.pci_field(f"{folder}/vendor", 4) or 0)
-        if vendor is None or only not in (None, vendor) or not is_pci_address(address):
-            continue
-        kind = (root.pci_field(f"{folder}/class", 6) or 0) >> 16
-        # Instinct cards are of the accelerator class. So are Intel's NPUs, which are no GPUs.
-        if kind != _DISPLAY and (kind != _ACCELERATOR or vendor not in ("amd", "mthreads")):
-            continue
-        card = Card(vendor, address, root.pci_field(f"{folder}/device", 4))
-        if (vendor, card.device_id) in _MANAGEMENT_VGA:
-            continue
-        if (vendor, address, card.integrated) == ("intel", _INTEL_GRAPHICS, None):
-            card.integrated = True
-        card.folder = folder
-        card.driver = root.link_name(f"{folder}/driver")
-        node = root.number(f"{folder}/numa_node")
-        card.numa_node = node if node is not None and 0 <= node < 1 << 16 else None
-        cards.append(card)
-    return cards
+        vendor_id = root.pci_field(f"{folder}/vendor", 4)
+        if is_pci_address(address):
+            yield address, folder, vendor_id
 
 
 def render_nodes_by_address(root: Sysroot) -> dict[str, tuple[str, str]]:
@@ -104,7 +60,7 @@ def render_nodes_by_address(root: Sysroot) -> dict[str, tuple[str, str]]:
     return found
 
 
-def name_from_pci_list(root: Sysroot, cards: list[Card]) -> None:
+def name_from_pci_list(root: Sysroot, cards: list[Card], vendor_ids: dict[str, int]) -> None:
     """Name the nameless from the system's own copy of the PCI id list, where it has one."""
     nameless = [card for card in cards if card.name is None and card.device_id is not None]
     path = next((path for path in _NAME_LISTS if nameless and root.exists(path)), None)
@@ -114,7 +70,7 @@ def name_from_pci_list(root: Sysroot, cards: list[Card]) -> None:
     names: dict[str, dict[bytes, bytes]] = {}
     for card in nameless:
         if card.vendor not in names:
-            names[card.vendor] = _devices_of(listing, _VENDOR_IDS[card.vendor])
+            names[card.vendor] = _devices_of(listing, vendor_ids[card.vendor])
         name = decode(names[card.vendor].get(b"%04x" % (card.device_id or 0), b""))
         # "AD102 [GeForce RTX 4090]" is the chip, then the product.
         card.name = (name.partition("[")[2].rpartition("]")[0] or name) or None

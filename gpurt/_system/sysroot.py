@@ -5,7 +5,9 @@ from __future__ import annotations
 import errno
 import os
 
+from .._core import settings
 from .._core.text import printable
+from . import accounts
 
 # A pipe or terminal in a damaged tree must neither block us nor become ours.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOCTTY", 0)
@@ -34,7 +36,7 @@ class Sysroot:
     """Paths are absolute, as the inspected system spells them."""
 
     def __init__(self) -> None:
-        self.root = os.environ.get("GPURT_SYSROOT", "").rstrip("/")
+        self.root = settings.sysroot().rstrip("/")
         self.skipped: dict[str, str] = {}  # path: what is wrong with it
         self.withheld: set[str] = set()  # files that a device cgroup keeps from this process
 
@@ -113,17 +115,11 @@ class Sysroot:
         """The inspected system's name for a group."""
         table = self.read("/etc/group", limit=1 << 20)
         for line in (table or b"").decode(errors="replace").splitlines():
-            name, *rest = line.split(":")
+            group, *rest = line.split(":")
             if rest[1:2] == [str(gid)]:
-                return printable(name)
-        if self.root and table is not None:
-            return None
-        try:
-            import grp
-
-            return printable(grp.getgrgid(gid).gr_name)
-        except (ImportError, KeyError):
-            return None
+                return printable(group)
+        name = None if self.root and table is not None else accounts.group_name(gid)
+        return name and printable(name)
 
     def garbled(self, path: str) -> None:
         self.skipped[path] = "garbled or cut off"

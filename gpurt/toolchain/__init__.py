@@ -2,14 +2,19 @@
 
 import typing as _typing
 
-from ._compiler import arch_flags, find_compiler, parse_version
-from ._flags import translate_flags
+from ._compiler import Compiler, arch_flags, find_compiler, parse_version
+from ._flags import Dropped, FlagTranslation, translate_flags
 from ._image import compile_image
-from ._source import translate_source
+from ._source import SourceTranslation, Untranslated, translate_source
 
 __all__ = [
     "BuildExtension",
+    "Compiler",
+    "Dropped",
     "Extension",
+    "FlagTranslation",
+    "SourceTranslation",
+    "Untranslated",
     "arch_flags",
     "compile_image",
     "find_compiler",
@@ -21,15 +26,6 @@ __all__ = [
 if _typing.TYPE_CHECKING:
     from ._extension import BuildExtension, Extension
 else:
+    from ._lazy import find as __getattr__  # noqa: F401
 
-    def __getattr__(name):
-        if name not in ("BuildExtension", "Extension"):
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        try:
-            from . import _extension
-        except ModuleNotFoundError as error:
-            raise ImportError(f"{name} needs setuptools ({error}): pip install setuptools") from error
-        return getattr(_extension, name)
-
-    def __dir__():
-        return sorted({*globals(), *__all__})
+    __dir__ = sorted({*globals(), *__all__}).copy

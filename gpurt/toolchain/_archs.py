@@ -4,9 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
-import gpurt
-
 from .._core.errors import NotAvailableError
+from .._probe.probe import probe
 from ._targets import Target
 
 Archs = str | Iterable[str]
@@ -92,7 +91,7 @@ def resolve(target: Target, archs: Archs | None) -> list[str]:
 
 
 def _visible(target: Target) -> list[str]:
-    report = gpurt.probe().platforms[target.name]
+    report = probe().platforms[target.name]
     archs = [device.arch for device in report.devices if device.arch]
     if not archs:
         raise NotAvailableError(

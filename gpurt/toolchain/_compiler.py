@@ -9,11 +9,11 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 
-import gpurt
-
+from .._core import settings
 from .._core.errors import NotAvailableError, NotSupportedError
 from .._core.record import Record
 from .._core.text import dotted
+from .._selection.platform import predict
 from . import _archs
 from ._targets import TARGETS, Target, target_named
 
@@ -141,13 +141,10 @@ def choose_target(platform: str | None, archs: Sequence[str] | None) -> Target:
     spelled = [row for row in targets if archs and all(_archs.canonical(row, word) for word in archs)]
     if len(spelled) == 1:
         return spelled[0]
-    forced = os.environ.get("GPURT_PLATFORM", "").strip()
+    forced = settings.platform_as_typed()
     if forced and forced.lower() != "cpu":  # a build needs no device, so an absent platform will do
         return target_named(forced)
-    try:
-        selected = gpurt.platform().name
-    except NotAvailableError:
-        selected = None
+    selected = gpu.name if (gpu := predict()) else None
     if selected in TARGETS:
         return TARGETS[selected]
     listed = [row for row in targets if os.environ.get(row.arch_variable)]

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +14,7 @@ from setuptools.errors import CompileError, PlatformError
 
 from .._core.errors import Error, NotSupportedError
 from .._core.text import printable
+from .._system import WINDOWS
 from ._archs import Archs, words_of
 from ._build import Build
 from ._nvcc_options import as_words, escape_macro, expand, parse
@@ -91,7 +91,7 @@ class BuildExtension(build_ext):
             super().build_extension(ext)
             return
         try:
-            if sys.platform == "win32":
+            if WINDOWS:
                 raise NotSupportedError("BuildExtension cannot drive MSVC: build on Linux or in WSL")
             with tempfile.TemporaryDirectory(prefix="gpurt-") as links:
                 folder = Path(self.build_temp, "gpurt", ext.name)

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from .._system import WINDOWS
 from . import _source
 
 
 def is_awkward(path: str) -> bool:
     """Whether the shell inside nvcc and hipcc, or nvcc's list syntax, would misread the path."""
-    return bool(re.search(r"[^\w./+-]", path)) and os.name == "posix"
+    return bool(re.search(r"[^\w./+-]", path)) and not WINDOWS
 
 
 def plain_name(path: str) -> str:

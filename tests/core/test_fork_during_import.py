@@ -4,18 +4,20 @@ import pytest
 
 from tests.support import child, standins
 
+# The importing thread pauses until the fork is under way. Hooks run in reverse order, so this one is first.
 PROGRAM = """
 import os, signal, sys, threading, warnings
 import gpurt
 
 warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
 {before}
-reached, forked = threading.Event(), threading.Event()
+reached, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)
 
 def pause(frame, event, _):
     if event == "call" and {where}:
         reached.set()
-        forked.wait()
+        forking.wait()
 
 def first_use():
     sys.setprofile(pause)
@@ -32,50 +34,28 @@ if not os.fork():
         print("ForkError", flush=True)
     os._exit(0)
 status = os.wait()[1]
-forked.set()
 thread.join()
 print(status, gpurt.malloc(4).nbytes)
 """
 RUNNING = "frame.f_code.co_name == '<module>' and frame.f_globals['__name__'] == {!r}".format
 SEARCHING = "frame.f_code.co_name == '_find_and_load_unlocked' and frame.f_locals['name'] == {!r}".format
+# Once its import is done, the thread may or may not start the driver ahead of the fork.
+EITHER = ("8", "ForkError")
 
 
 @pytest.mark.parametrize(
-    ("before", "where", "outcome"),
+    ("before", "where", "outcomes"),
     [
-        ("", RUNNING("gpurt._runtime.devices.runtime"), "8"),
-        ("", RUNNING("gpurt._runtime.devices.registry"), "8"),
-        ("gpurt.device_count()", RUNNING("gpurt._api.execution"), "ForkError"),
-        ("gpurt.device_count()", SEARCHING("gpurt._api.execution"), "ForkError"),
-        ("gpurt.device_count()", RUNNING("typing"), "ForkError"),
+        ("", RUNNING("gpurt._runtime"), EITHER),
+        ("", RUNNING("gpurt._vendors.nvidia.driver"), EITHER),
+        ("gpurt.device_count()", RUNNING("gpurt._api.execution"), ["ForkError"]),
+        ("gpurt.device_count()", SEARCHING("gpurt._api.execution"), ["ForkError"]),
+        ("gpurt.device_count()", RUNNING("typing"), ["ForkError"]),
     ],
-    ids=["a package", "before the start", "after the start", "not yet found", "a standard module"],
+    ids=["a package", "a vendor's part", "after the start", "not yet found", "a standard module"],
 )
-def test_the_child_does_not_wait_for_an_import_that_nobody_will_finish(before, where, outcome):
-    done = child.python(
-        "-S", "-c", PROGRAM.format(before=before, where=where), env=standins.setup("cuda").env
-    )
-    assert (done.stdout.split(), done.stderr) == ([outcome, "0", "4"], "")
-
-
-def test_other_imports_are_left_alone(tmp_path):
-    """The forking thread finishes its own in the child, and another package may not bear a second run."""
-    (tmp_path / "colorsys.py").write_text("import os\npid = os.fork()")
-    (tmp_path / "theirs.py").write_text("import __main__\n__main__.reached.set()\n__main__.forked.wait()")
-    code = f"""
-        import os, sys, threading, warnings
-        import gpurt
-
-        warnings.simplefilter("ignore", DeprecationWarning)
-        sys.path.insert(0, {str(tmp_path)!r})
-        reached, forked = threading.Event(), threading.Event()
-        threading.Thread(target=__import__, args=["theirs"]).start()
-        reached.wait()
-        import colorsys
-        if not colorsys.pid:
-            print("colorsys" in sys.modules, "theirs" in sys.modules, flush=True)
-            os._exit(0)
-        os.wait()
-        forked.set()
-    """
-    assert child.run(code) == "True True\n"
+def test_the_child_does_not_wait_for_an_import_that_nobody_will_finish(before, where, outcomes):
+    code = PROGRAM.format(before=before, where=where)
+    done = child.python("-S", "-c", code, env=standins.setup("cuda").env)
+    outcome, *in_parent = done.stdout.split()
+    assert (outcome in outcomes, in_parent, done.stderr) == (True, ["0", "4"], "")

@@ -14,6 +14,7 @@ from tests.headers.compiler import Declarations
 
 # ctypes reads a status as a C int, and every vendor's is an enum of that size.
 _STATUS = shapes.Shape("enum", ctypes.sizeof(ctypes.c_int))
+_NO_DECLARATIONS = ("facts", "masks", "scan")
 # Constants of a vendor's that gpurt spells its own way.
 _VENDOR_NAMES = {
     "FOR_EVER": "UINT64_MAX",
@@ -24,7 +25,8 @@ _VENDOR_NAMES = {
 
 def driver_modules() -> list[ModuleType]:
     found = pkgutil.walk_packages(_vendors.__path__, f"{_vendors.__name__}.")
-    return [importlib.import_module(module.name) for module in found]
+    names = [module.name for module in found if module.name.rpartition(".")[2] not in _NO_DECLARATIONS]
+    return [importlib.import_module(name) for name in names]
 
 
 def declared_in(*modules: ModuleType) -> Declarations:

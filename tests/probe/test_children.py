@@ -11,6 +11,7 @@ import pytest
 
 import gpurt
 from gpurt._probe import child as children
+from gpurt._system import processes
 from tests.support import child, standins
 from tests.support.machines import cards, codes, compile_library, only
 
@@ -297,7 +298,7 @@ def test_with_no_interpreter_the_os_answer_stands(tree, install, monkeypatch, at
 
 def test_a_program_that_embeds_python_is_never_run(monkeypatch):
     monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
-    found = children.find_interpreter()
+    found = processes.find_interpreter()
     assert found is None or Path(found).name == "python{}.{}".format(*sys.version_info)
 
 
@@ -306,7 +307,7 @@ def test_an_interrupt_leaves_no_child(tree, install, spawned, monkeypatch):
         raise KeyboardInterrupt
 
     install("cuda", start_hang=True)
-    monkeypatch.setattr(children, "_wait_for_output", interrupt)
+    monkeypatch.setattr(processes, "wait_for_output", interrupt)
     with pytest.raises(KeyboardInterrupt):
         gpurt.probe()
     assert [process.returncode for process in spawned] == [-9]

@@ -10,7 +10,8 @@ import re
 import pytest
 
 import gpurt
-from gpurt._report.machine import Finding, Gpu, Machine, PlatformReport
+from gpurt._report.machine import Machine
+from gpurt._report.records import Finding, Gpu, PlatformReport
 from tests.support import child
 from tests.support.machines import SAVED_REPORT
 

@@ -8,7 +8,8 @@ import pytest
 import gpurt
 from gpurt._core.platforms import PLATFORMS
 from gpurt._report import wheel_table
-from gpurt._report.machine import Gpu, Machine, PlatformReport
+from gpurt._report.machine import Machine
+from gpurt._report.records import Gpu, PlatformReport
 from gpurt._vendors.architectures import architecture
 from gpurt.testing import simulate
 from tests.support.machines import cards

@@ -2,8 +2,15 @@
 
 import pytest
 
-from gpurt._scan.pci_ids import _ROWS, identify
+from gpurt._vendors import VENDORS
 from gpurt._vendors.architectures import architecture
+
+FACTS = {vendor.platform.vendor: vendor.facts for vendor in VENDORS.values()}
+
+
+def identify(vendor, device_id):
+    return FACTS[vendor].identify(device_id)
+
 
 PRODUCTS = [
     ("Tesla K80", "nvidia", 0x102D, "sm_37", False),
@@ -68,7 +75,7 @@ def test_a_product_is_identified(row):
     assert identify(vendor, device_id) == (arch, integrated)
 
 
-@pytest.mark.parametrize("vendor", ["nvidia", "amd", "mthreads", "intel", "aspeed"])
+@pytest.mark.parametrize("vendor", ["nvidia", "amd", "mthreads", "intel"])
 @pytest.mark.parametrize("device_id", [-1, 0, 0xFFFF, 0x23300, 0x12330])
 def test_an_unknown_id_is_not_guessed(vendor, device_id):
     assert identify(vendor, device_id) == (None, None)
@@ -78,9 +85,9 @@ def test_an_unknown_id_is_not_guessed(vendor, device_id):
     ("vendor", "platform"), [("nvidia", "cuda"), ("amd", "hip"), ("mthreads", "musa"), ("intel", "xpu")]
 )
 def test_every_name_is_an_architecture_of_that_vendor(vendor, platform):
-    names = {arch for arch, _, _ in _ROWS[vendor]} - {None, "sm_30", "sm_35", "sm_37", "gfx803"}
+    names = {arch for arch, _, _ in FACTS[vendor].pci_devices} - {None, "sm_30", "sm_35", "sm_37", "gfx803"}
     assert {architecture(name).platform for name in names} == {platform}
-    for arch, integrated, ranges in _ROWS[vendor]:
+    for arch, integrated, ranges in FACTS[vendor].pci_devices:
         for ids in ranges.split():  # none is mistyped, reversed, or hidden by an earlier row
             assert len(ids) in (4, 9)
             assert {identify(vendor, int(end, 16)) for end in ids.split("-")} == {(arch, integrated)}

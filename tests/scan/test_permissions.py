@@ -6,8 +6,8 @@ import os
 import pytest
 
 import gpurt
-from gpurt._core.platforms import PLATFORMS
-from gpurt._probe.availability import os_reasons
+from gpurt._scan.obstacles import obstacles_now
+from gpurt._vendors import VENDORS
 from tests.support.machines import codes, only
 
 NODES = [
@@ -51,7 +51,7 @@ def test_the_reason_names_the_node_and_the_group_that_owns_it(tree, monkeypatch,
     tree.gpus_for(platform)
     with shut_out_of(tree, node, monkeypatch) as gid:
         machine = gpurt.probe(drivers=False)
-        [reason] = os_reasons(PLATFORMS[platform])
+        [reason] = list(map(str, obstacles_now(VENDORS[platform])))
     assert [gpu.usable for gpu in machine.gpus] == [False]
     assert codes(machine, "error") == ["node-permission"]
     finding = only(machine, "node-permission")

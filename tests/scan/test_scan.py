@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import gpurt
-from gpurt._report.machine import Gpu
+from gpurt._report.records import Gpu
 from gpurt._system.sysroot import Sysroot
 from gpurt._vendors.amd.kfd import gfx_name
 from tests.support.machines import codes, only

@@ -1,12 +1,12 @@
 """The model of the visibility variables, by itself and against drivers that obey them."""
 
 import random
-import sys
 
 import pytest
 
-from gpurt._backend.masks import amd_name, hiding_all, verdict, visible_indices
 from gpurt._core.platforms import PLATFORMS
+from gpurt._vendors import VENDORS
+from gpurt._vendors.amd.masks import amd_name
 from tests.selection.machines import UUIDS
 from tests.support import child, standins
 
@@ -53,7 +53,7 @@ ALL = [0, 1, 2, 3]
 )
 def test_each_variable_leaves_what_its_vendor_says(platform, environ, left):
     uuids = [*(AMD_UUIDS if platform == "hip" else NVIDIA_UUIDS), None]
-    assert visible_indices(PLATFORMS[platform], environ, uuids) == left
+    assert VENDORS[platform].masks.visible_indices(environ, uuids) == left
 
 
 @pytest.mark.parametrize(
@@ -80,36 +80,36 @@ def test_each_variable_leaves_what_its_vendor_says(platform, environ, left):
     ],
 )
 def test_a_verdict_is_certain_only_where_it_can_be(platform, environ, count, judged):
-    found = verdict(PLATFORMS[platform], environ, count)
+    found = VENDORS[platform].masks.verdict(environ, count)
     assert (found.hides_all, found.doubtful) == (judged == "hides all", judged == "doubtful")
 
 
 def test_the_explanation_names_only_the_variables_at_work():
     environ = {ROCR: "0,1", HIP: "1", CUDA: "7", ZE: ""}
-    explanations = {name: verdict(row, environ, 2).explanation for name, row in PLATFORMS.items()}
+    explanations = {name: vendor.masks.verdict(environ, 2).explanation for name, vendor in VENDORS.items()}
     assert explanations["cuda"] == "CUDA_VISIBLE_DEVICES='7'"
     assert explanations["hip"].startswith("ROCR_VISIBLE_DEVICES='0,1' and HIP_VISIBLE_DEVICES='1' (")
     assert explanations["musa"] is explanations["xpu"] is None
 
 
 def test_windows_has_no_lower_amd_mask(monkeypatch):
-    monkeypatch.setattr(sys, "platform", "win32")
-    assert visible_indices(PLATFORMS["hip"], {ROCR: "", HIP: "1"}, [None, None]) == [1]
+    monkeypatch.setattr("gpurt._vendors.amd.masks.WINDOWS", True)
+    assert VENDORS["hip"].masks.visible_indices({ROCR: "", HIP: "1"}, [None, None]) == [1]
 
 
 @pytest.mark.parametrize("row", PLATFORMS.values(), ids=PLATFORMS)
 def test_no_value_breaks_the_model_or_its_certainty(row):
     pieces = [*"0123,,,.- +x_", "GPU-", "MIG-", "aa", "9" * 5000, "\x1b[2J", "²", "٣", "\udcff", "{0}", "%s"]
     uuids = [*(AMD_UUIDS if row.name == "hip" else NVIDIA_UUIDS), None]
-    seeded = random.Random(row.name)
+    seeded, masks = random.Random(row.name), VENDORS[row.name].masks
     for _ in range(1500):
-        variables = seeded.sample(row.mask_variables, seeded.randint(1, len(row.mask_variables)))
+        variables = seeded.sample(masks.variables, seeded.randint(1, len(masks.variables)))
         environ = {name: "".join(seeded.choices(pieces, k=seeded.randint(0, 4))) for name in variables}
-        found, left = verdict(row, environ, len(uuids)), visible_indices(row, environ, uuids)
+        found, left = masks.verdict(environ, len(uuids)), masks.visible_indices(environ, uuids)
         assert (found.explanation or "").isprintable()
         assert len(set(left)) == len(left)
         assert found.doubtful or found.hides_all == (not left), environ
-    assert verdict(row, dict([hiding_all(row)]), None).hides_all
+    assert masks.verdict(dict([masks.hiding_all]), None).hides_all
 
 
 def test_amd_names_come_from_the_text_in_the_uuid():
@@ -138,7 +138,7 @@ def seen_under(machine, masks):
     )
     uuids = [card.uuid_text for card in machine.gpus]
     cards = [uuids.index(uuid) for uuid in found]
-    assert cards == visible_indices(PLATFORMS[machine.platform], masks, uuids)
+    assert cards == VENDORS[machine.platform].masks.visible_indices(masks, uuids)
     assert (available, after) == (bool(cards), masks)
     return cards, reason
 

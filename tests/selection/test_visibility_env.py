@@ -5,7 +5,7 @@ import pytest
 
 import gpurt
 from gpurt import DeviceSpec
-from gpurt._backend.masks import amd_name
+from gpurt._vendors.amd.masks import amd_name
 from gpurt.testing import simulate
 from tests.selection.machines import MASK, SIMULATED, UUIDS, laptop
 from tests.support import child, standins

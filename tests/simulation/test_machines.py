@@ -7,7 +7,8 @@ import pytest
 
 import gpurt
 from gpurt._core.platforms import PLATFORMS
-from gpurt._report.machine import Finding, Gpu, Machine, PlatformReport
+from gpurt._report.machine import Machine
+from gpurt._report.records import Finding, Gpu, PlatformReport
 from gpurt._simulation.catalogue import CATALOGUE
 from gpurt.testing import simulate
 from tests.support import child

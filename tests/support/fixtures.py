@@ -1,4 +1,3 @@
-import os
 import subprocess
 
 import pytest
@@ -14,13 +13,13 @@ def tree(tmp_path, monkeypatch):
     for name in ("CUDA", "HIP", "MUSA", "XPU"):
         monkeypatch.setenv(f"GPURT_{name}_LIBRARY", "")
     # With no variable set, the loader would find this machine's own libraries.
-    monkeypatch.setattr("gpurt._probe.libraries.files_on_disk", _only_overrides)
+    monkeypatch.setattr("gpurt._system.loader.Search.files_on_disk", _only_overrides)
     monkeypatch.setattr("gpurt._probe.libraries.loaded_copy", lambda platform: None)
     return root
 
 
-def _only_overrides(spec, variable):
-    return list(filter(None, [os.environ.get(variable)]))
+def _only_overrides(search):
+    return list(filter(None, [search.override]))
 
 
 @pytest.fixture

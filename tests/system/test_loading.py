@@ -7,13 +7,13 @@ from tests.support import child, components, standins
 
 # Moves every absolute place that the loader knows under a test's own root, and forgets the system's.
 UNDER_ROOT = """
-import importlib, gpurt._core.platforms
-from gpurt._system import fallbacks as places
-vendor = importlib.import_module(gpurt._core.platforms.PLATFORMS[{module!r}].driver_module)
+from gpurt._system import native
+from gpurt._vendors import VENDORS
+driver = VENDORS[{module!r}].driver
 moved = lambda folders: tuple({root!r} + folder if folder[0] == "/" else folder for folder in folders)
-spec = vendor.LIBRARY
-vendor.LIBRARY = spec._replace(first_folders=moved(spec.first_folders), folders=moved(spec.folders))
-places.SYSTEM_FOLDERS, places.LINKER_CACHE = moved(places.SYSTEM_FOLDERS), {root!r} + "/etc/ld.so.cache"
+spec = driver.library_spec
+driver.library_spec = spec._replace(first_folders=moved(spec.first_folders), folders=moved(spec.folders))
+native.LIBRARY_FOLDERS, native.LINKER_CACHE = moved(native.LIBRARY_FOLDERS), {root!r} + "/etc/ld.so.cache"
 """
 
 
@@ -32,9 +32,9 @@ def searching(machine, *folders):
 def unique(platform):
     """Makes gpurt look for a name that no library of this machine has."""
     return f"""
-import importlib, gpurt._core.platforms
-vendor = importlib.import_module(gpurt._core.platforms.PLATFORMS[{platform!r}].driver_module)
-vendor.LIBRARY = vendor.LIBRARY._replace(linux_names=("libunique.so.1",))
+from gpurt._vendors import VENDORS
+driver = VENDORS[{platform!r}].driver
+driver.library_spec = driver.library_spec._replace(linux_names=("libunique.so.1",))
 """
 
 
@@ -197,7 +197,7 @@ def test_windows_prefers_the_newest_hip_that_sees_the_card(newest_sees_the_card,
         subprocess.run(command, input=blind, check=True)
     older = put(standins.build("hip6"), tmp_path / "bin/amdhip64_6.dll")
     put(standins.build("hip5"), tmp_path / "bin/amdhip64.dll")
-    setup = "from gpurt import _loader; _loader.WINDOWS = True"
+    setup = "from gpurt._system import loader; loader.WINDOWS = True"
     env = searching(machine) | {"HIP_PATH": str(tmp_path)}
     found = child.evaluate("gpurt.hip.device_count(), gpurt.hip.library_path()", env, setup)
     assert found == [2, newest if newest_sees_the_card else older]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import gpurt
-from gpurt._core.dtypes import native_dtypes
+from gpurt._vendors import VENDORS
 from tests.support import components
 
 KIB = 1024
@@ -20,6 +20,10 @@ TRAITS = {
     "registers_per_block": "max_registers_per_block",
     "registers_per_multiprocessor": "max_registers_per_multiprocessor",
 }
+
+
+def native_dtypes(arch):
+    return VENDORS[{"sm": "cuda", "gf": "hip", "mp": "musa"}.get(arch[:2], "xpu")].facts.dtypes(arch)
 
 
 def constants(body):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any, Protocol, TypeVar
 
     from ..._backend.driver import Call, Driver
-    from ..._core.device_spec import DeviceLike
+    from ..._core.device_like import DeviceLike
     from ..execution.streams import Stream
     from .locator import Locator
     from .runtime import Runtime

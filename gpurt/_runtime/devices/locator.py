@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ..._core.device_spec import malformed, parse
 from ..._core.errors import InvalidDeviceError
-from ..._core.platforms import PLATFORMS, Platform, find
+from ..._core.platforms import Platform, find, is_shared_name
 from .registry import UNBOUND, nothing_selected, runtime_for, start_selected
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..._core.device_spec import DeviceLike
+    from ..._core.device_like import DeviceLike
     from .guard import Guard
     from .runtime import Runtime
 
@@ -51,11 +51,7 @@ class Locator:
         if named is None:
             raise malformed(device)
         own = self.platform
-        if (
-            own is None
-            and name == named.name
-            and sum(name == row.torch_device for row in PLATFORMS.values()) > 1
-        ):
+        if own is None and name == named.name and is_shared_name(name):
             selected = self.runtime if self.runtime is not UNBOUND else start_selected()
             own = selected.platform if selected and selected.platform.torch_device == name else None
         if own is None:

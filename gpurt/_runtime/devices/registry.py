@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
-
-from ..._core.errors import InvalidDeviceError, NotAvailableError
-from ..._core.platforms import PLATFORMS, accepted_names, find
+from ..._core.errors import NotAvailableError
+from ..._core.lazy import at_fork
+from ..._core.platforms import PLATFORMS
+from ..._core.settings import forced_platform
 from .runtime import Runtime
 
 TYPE_CHECKING = False
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .locator import Locator
 
 # What an API points at until it has a started runtime: all of its short cuts are empty.
-UNBOUND = Runtime(PLATFORMS["cuda"])
+UNBOUND = Runtime(next(iter(PLATFORMS.values())))
 APIS: dict[str | None, Locator] = {}
 
 
@@ -51,18 +51,8 @@ def runtime_for(platform: Platform) -> Runtime:
     return runtimes.get(platform.name) or runtimes.setdefault(platform.name, Runtime(platform))
 
 
-def forced() -> str | None:
-    """The platform that GPURT_PLATFORM names, or "cpu"; None if it is not set."""
-    value = os.environ.get("GPURT_PLATFORM", "").strip()
-    if not value or value.lower() == "cpu":
-        return value.lower() or None
-    if named := find(value):
-        return named.name
-    raise InvalidDeviceError(f"GPURT_PLATFORM={value!r} is unknown: unset it, or use cpu, {accepted_names()}")
-
-
 def candidates() -> list[Platform]:
-    name = forced()
+    name = forced_platform()
     if selected := scope().selected:
         return [selected.platform]
     return [row for row in PLATFORMS.values() if name in (None, row.name)]
@@ -82,12 +72,12 @@ def start_selected() -> Runtime | None:
 
 def require_forced() -> None:
     """Called when nothing is selected, which is an error in itself if the user named a platform."""
-    if forced() in PLATFORMS:
+    if forced_platform() in PLATFORMS:
         raise nothing_selected()
 
 
 def nothing_selected() -> NotAvailableError:
-    name = forced()
+    name = forced_platform()
     if name == "cpu":
         return NotAvailableError("GPURT_PLATFORM=cpu selects no GPU: unset it to use one")
     if name:
@@ -126,5 +116,4 @@ def _after_fork() -> None:
         api.guards.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -8,10 +8,13 @@ from __future__ import annotations
 import os
 from _thread import RLock, _local
 
-import gpurt
-
-from ..._api.namespace import import_module
+from ..._core import settings
+from ..._core.errors import Error, ForkError, InvalidDeviceError, NotAvailableError
+from ..._core.failure import Failure
+from ..._core.lazy import importing
+from ..._core.text import printable
 from ..._system.loader import Search
+from ..._vendors import VENDORS
 from .guard import Guard, ThreadState
 
 TYPE_CHECKING = False
@@ -35,7 +38,7 @@ class Runtime:
     driver: Driver  # once `open` has found one
 
     def __init__(self, platform: Platform) -> None:
-        self.platform = platform
+        self.platform, self.vendor = platform, VENDORS[platform.name]
         self.count = 0
         self.settled = False  # the driver has started, or failed to, in this process
         self.started_under: dict[str, str] | None = None
@@ -53,7 +56,7 @@ class Runtime:
 
         self.wait: Call = take_slow_path
         self._properties: dict[int, Properties] = {}
-        self._failure: gpurt.Error | None = None
+        self._failure: Error | None = None
         self._opened: Driver | None = None
         self._opened_under: list[str | None] | None = None
         self._alternatives: Iterator[Driver] = iter(())
@@ -72,26 +75,29 @@ class Runtime:
     def open(self) -> Driver | None:
         """Load the library without starting it. Until a start, a change of variables begins a new search."""
         with self.lock:
-            settings = [
-                *map(os.environ.get, ("GPURT_SIMULATE", self.platform.library_variable, "LD_LIBRARY_PATH"))
+            wanted = [
+                settings.simulation(),
+                settings.library(self.platform),
+                os.environ.get("LD_LIBRARY_PATH"),
             ]
-            if not self.settled and settings != self._opened_under:
-                self._alternatives = self._drivers(simulated=bool(settings[0]))
+            if not self.settled and wanted != self._opened_under:
+                self._alternatives = self._drivers(simulated=bool(wanted[0]))
                 self._opened = next(self._alternatives, None)
-                self._opened_under = settings
+                self._opened_under = wanted
                 if self._opened:
                     self.driver = self._opened
             return self._opened
 
     def _drivers(self, *, simulated: bool) -> Iterator[Driver]:
         if simulated:
-            from ..._simulation.backend import open_driver
+            with importing:
+                from ..._simulation.backend import open_driver
 
             self._search = None
             return filter(None, [open_driver(self.platform)])
-        vendor = import_module(self.platform.driver_module)
-        self._search = Search(vendor.LIBRARY, self.platform.library_variable)
-        return (vendor.DRIVER(self.platform, library) for library in self._search.libraries())
+        vendor = self.vendor
+        self._search = Search(vendor.driver.library_spec, settings.library_variable(self.platform))
+        return (vendor.driver(vendor, library) for library in self._search.libraries())
 
     def start(self) -> int:
         """The number of devices. The driver is tried once a process: a second try can crash it."""
@@ -113,33 +119,33 @@ class Runtime:
             if count:
                 self.wait = self.quick_wait = self.driver.prepare_wait()
             self.count = count
-        except gpurt.Error as failure:
+        except Error as failure:
             self._failure = failure.with_traceback(None)
         self.settled = True
 
-    def absence(self) -> str:
-        """Why there is no device: each library that was tried, or what the driver said."""
-        from ..._backend.masks import verdict
-        from ..._core.text import printable
-        from ..._probe.availability import os_reasons
-        from ..._system.fallbacks import explain
+    def no_library(self) -> Failure:
+        """Each library that was tried, and why it failed."""
+        if self._search:
+            return self._search.failure()
+        return Failure("library-missing", "the simulated machine has no such GPU")
 
+    def _absence(self) -> str:
+        """Why there is no device."""
         if not self.open():
-            return explain(self._search) if self._search else "the simulated machine has no such GPU."
-        reason = self.driver.no_device_reason
-        masks = verdict(self.platform, self.environ, None).explanation
-        advice = (
-            f"{masks}. Correct or unset what hides the devices."
-            if masks
-            else " ".join(os_reasons(self.platform))
-            or "If there is a GPU, `python -m gpurt doctor` tells why it is not seen."
-        )
+            return f"{str(self.no_library()).rstrip('.')}."
+        with importing:
+            from ..._scan.obstacles import obstacles_now
+
+        if masks := self.vendor.masks.verdict(self.environ, None).explanation:
+            advice = f"{masks}. Correct or unset what hides the devices."
+        else:
+            advice = " ".join(map(str, obstacles_now(self.vendor)))
+        advice = advice or "If there is a GPU, `python -m gpurt doctor` tells why it is not seen."
+        reason = str(self.driver.no_device).rstrip(".")
         return printable(f"{self.driver.library_path()} found no device: {reason}. {advice}")
 
-    def not_available(self) -> gpurt.NotAvailableError:
-        return gpurt.NotAvailableError(
-            f"no {self.platform.title} GPU ({self.platform.name}): {self.absence()}"
-        )
+    def not_available(self) -> NotAvailableError:
+        return NotAvailableError(f"no {self.platform.title} GPU ({self.platform.name}): {self._absence()}")
 
     def require_devices(self) -> None:
         if not self.start():
@@ -150,8 +156,8 @@ class Runtime:
             raise self._fork_error()
         return self.driver
 
-    def _fork_error(self) -> gpurt.ForkError:
-        return gpurt.ForkError(
+    def _fork_error(self) -> ForkError:
+        return ForkError(
             f"this process was forked after the {self.platform.name} driver had started, so it cannot "
             "use it. Start workers with multiprocessing's 'spawn' method, or fork before the first GPU call."
         )
@@ -163,7 +169,7 @@ class Runtime:
             return self.current_index()
         if index >= self.count:
             name, existing = self.platform.name, self.platform.describe_devices(self.count)
-            raise gpurt.InvalidDeviceError(f"there is no device {name}:{index}: this process sees {existing}")
+            raise InvalidDeviceError(f"there is no device {name}:{index}: this process sees {existing}")
         return index
 
     def thread(self) -> ThreadState:
@@ -231,7 +237,7 @@ class Runtime:
                 self.threads.device_at_fork = self.current_index()
                 for index in range(self.count):
                     self.properties(index)
-            except gpurt.Error:
+            except Error:
                 pass
 
     def after_fork(self) -> None:

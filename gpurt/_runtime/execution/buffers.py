@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..._backend import host_memory as host
+from ..._core import PACKAGE
 from ..._core.arguments import MAX_ADDRESS, MAX_SIZE, integer
 from ..._core.device_spec import DeviceSpec, parse
 from ..._core.errors import NotSupportedError
@@ -15,7 +17,7 @@ from .streams import StreamLike, queue_for
 from .tracker import Workspace, workspace_of
 
 if TYPE_CHECKING:
-    from ..._core.device_spec import DeviceLike
+    from ..._core.device_like import DeviceLike
 
 _CPU = DeviceSpec("cpu")
 
@@ -44,7 +46,7 @@ class Buffer(Owner):
         768
     """
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
     __slots__ = ("_argument", "_memory", "_nbytes", "_pointer", "_whole")
 
     def __init__(self) -> None:
@@ -186,7 +188,7 @@ class Buffer(Owner):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """NumPy's view of host memory, as bytes. Only NumPy calls this, so it is imported already."""
-        numpy = __import__("numpy")
+        numpy = sys.modules["numpy"]
         array = numpy.frombuffer(self.__buffer__(), numpy.uint8)
         return array if dtype is None and not copy else numpy.array(array, dtype, copy=copy)
 

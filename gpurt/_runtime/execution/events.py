@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import count
 from typing import TYPE_CHECKING
 
+from ..._core import PACKAGE
 from ..._core.device_spec import DeviceSpec
 from ..._core.errors import Error, InvalidDeviceError
 from .lifetimes import Owner
@@ -13,7 +14,7 @@ from .streams import Stream, StreamLike, queue_for, require_platform
 from .tracker import Workspace, workspace_of
 
 if TYPE_CHECKING:
-    from ..._core.device_spec import DeviceLike
+    from ..._core.device_like import DeviceLike
     from .graphs import Recording
 
 _next_record = count(1).__next__
@@ -35,7 +36,7 @@ class Event(Owner):
         >>> done.synchronize()
     """
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
     __slots__ = ("_number", "_recording", "_stream", "_timing")
     _owned: EventHandle
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from ..._core import PACKAGE
 from ..._core.device_spec import DeviceSpec
 from ..._core.errors import Error, NotSupportedError
 from .lifetimes import Hold, Owner, Resource
@@ -65,7 +66,7 @@ class Graph(Owner):
         >>> graph.replay()
     """
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
     __slots__ = ()
     _owned: Recording
 

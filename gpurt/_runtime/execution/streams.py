@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Protocol, SupportsIndex, TypeAlias
 
+from ..._core import PACKAGE
 from ..._core.arguments import MAX_ADDRESS, integer, whole_number
 from ..._core.device_spec import DeviceSpec, parse
 from ..._core.errors import InvalidDeviceError, NotSupportedError
@@ -12,7 +13,7 @@ from .stream_state import Queue
 from .tracker import Workspace, workspace_of
 
 if TYPE_CHECKING:
-    from ..._core.device_spec import DeviceLike
+    from ..._core.device_like import DeviceLike
     from ..devices.locator import Locator
     from .events import Event
 
@@ -43,7 +44,7 @@ class Stream(Owner):
         >>> stream.synchronize()
     """
 
-    __module__ = "gpurt"
+    __module__ = PACKAGE
     __slots__ = ("_lender", "_queue")
     _lender: object  # another library's stream, kept alive while this stands for it
 

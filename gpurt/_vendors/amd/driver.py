@@ -5,9 +5,11 @@ from __future__ import annotations
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p, create_string_buffer
 
 from ..._backend.bindings import Returns
+from ..._core.lazy import importing
 from ..._core.properties import decode, format_uuid
 from ..._system.loader import LibrarySpec
 from ..cuda_like.driver import CudaLikeDriver
+from .folders import ROCM_FOLDERS, WHEEL_FOLDERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -97,7 +99,19 @@ FUNCTIONS: Table = {
 PROPERTY_LAYOUTS = {"properties": (1472, 1160), "old_properties": (792, 396)}
 
 
+LIBRARY = LibrarySpec(
+    linux_names=("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"),
+    windows_names=("amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"),
+    required_symbol="hipGetDeviceCount",
+    remedy="Install ROCm's HIP runtime or a ROCm build of PyTorch",
+    first_folders=WHEEL_FOLDERS,
+    folders=ROCM_FOLDERS,
+    coexists_on_windows=True,
+)
+
+
 class HipDriver(CudaLikeDriver):
+    library_spec = LIBRARY
     table = FUNCTIONS
     attributes = ATTRIBUTES
     _major = 0
@@ -140,35 +154,13 @@ class HipDriver(CudaLikeDriver):
         return self.api.prepare("get_current", byref(index)), self.api.prepare("set_current", index)
 
     def profiler(self) -> Profiler:
-        from ..profilers import RoctxProfiler
+        with importing:
+            from .profiler import RoctxProfiler
 
         return RoctxProfiler()
 
     def execution(self) -> Execution:
-        from .execution import HipExecution
+        with importing:
+            from .execution import HipExecution
 
         return HipExecution(self)
-
-
-# PyTorch loads its wheel's copy whatever else is there, and two copies in a process hide the devices.
-WHEEL_FOLDERS = ("$SITE/torch/lib", "$SITE/_rocm_sdk_core*/lib", "$SITE/_rocm_sdk_core*/bin")
-ROCM_FOLDERS = (
-    "$ROCM_PATH/lib",
-    "$ROCM_HOME/lib",
-    "$HIP_PATH/lib",
-    "$ROCM_PATH/bin",
-    "$HIP_PATH/bin",
-    "/opt/rocm/lib",
-    "/opt/rocm-*/lib",
-)
-
-DRIVER = HipDriver
-LIBRARY = LibrarySpec(
-    linux_names=("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"),
-    windows_names=("amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"),
-    required_symbol="hipGetDeviceCount",
-    remedy="Install ROCm's HIP runtime or a ROCm build of PyTorch",
-    first_folders=WHEEL_FOLDERS,
-    folders=ROCM_FOLDERS,
-    coexists_on_windows=True,
-)

@@ -6,8 +6,14 @@ from abc import abstractmethod
 from ctypes import byref, c_int, c_size_t, create_string_buffer
 
 from ..._backend.bindings import NativeDriver
-from ..._core.dtypes import native_dtypes
+from ..._core.failure import Failure
 from ..._core.properties import Properties, decode, format_pci_address
+from .statuses import (
+    CUDA_ERROR_INVALID_VALUE,
+    CUDA_ERROR_NO_DEVICE,
+    CUDA_ERROR_NOT_SUPPORTED,
+    CUDA_ERROR_OUT_OF_MEMORY,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,11 +21,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..._backend.driver import Call
-
-CUDA_ERROR_INVALID_VALUE = 1
-CUDA_ERROR_OUT_OF_MEMORY = 2
-CUDA_ERROR_NO_DEVICE = 100
-CUDA_ERROR_NOT_SUPPORTED = 801
 
 
 class CudaLikeDriver(NativeDriver):
@@ -40,9 +41,8 @@ class CudaLikeDriver(NativeDriver):
             status = self.api.unchecked(operation)(argument) if operation in self.table else 0
             if status == CUDA_ERROR_NO_DEVICE:
                 self.forget_failure(status)
-                self.no_device_reason = (
-                    f"{self.table[operation][0]} gave {self.error_name(status)} ({status})"
-                )
+                cause = f"{self.table[operation][0]} gave {self.error_name(status)} ({status})"
+                self.no_device = Failure("driver-sees-none", cause)
                 return 0
             if status:
                 raise self.error(operation, status)
@@ -74,7 +74,7 @@ class CudaLikeDriver(NativeDriver):
             name=name,
             pci_bus_id=_pci_address(text.value) if self.api.optional("pci_bus_id", text, 32, index) else None,
             total_memory=total.value or None,
-            dtypes=native_dtypes(fields["arch"] or ""),
+            dtypes=self.vendor.facts.dtypes(fields["arch"]),
             **fields,
         )
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..._backend.bindings import Bindings
 from ..._backend.execution import Dim3, Execution
 from ..._backend.host_memory import created, made
-from .driver import CUDA_ERROR_INVALID_VALUE
+from .statuses import CUDA_ERROR_INVALID_VALUE
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table

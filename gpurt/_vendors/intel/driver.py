@@ -8,9 +8,12 @@ from ctypes import c_uint8, c_uint32
 
 from ..._backend.bindings import NativeDriver
 from ..._backend.thread_device import ThreadDeviceDriver
+from ..._core.failure import Failure
+from ..._core.lazy import importing
 from ..._core.record import Record
-from ..._core.text import printable
-from ..._system.loader import WINDOWS, Library, LibrarySpec, Search
+from ..._core.text import printable, warn
+from ..._system import WINDOWS
+from ..._system.loader import Library, LibrarySpec, Search
 from . import abi
 from .properties import DECLINED, extension, read_memory, read_properties
 from .structs import listed
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..._backend.driver import Call, Profiler
-    from ..._core.platforms import Platform
+    from ..._backend.vendor import Vendor
     from ..._core.properties import Properties
     from .execution import LevelZeroExecution
     from .sysman import Sysman
@@ -44,14 +47,23 @@ class Device(Record):
         return bool(self.basics.flags & abi.ZE_DEVICE_PROPERTY_FLAG_INTEGRATED)
 
 
+LIBRARY = LibrarySpec(
+    linux_names=("libze_loader.so.1", "libze_loader.so"),
+    windows_names=("ze_loader.dll",),
+    required_symbol="zeInit",
+    remedy="Install the Level Zero loader and Intel's compute runtime (libze1 and libze-intel-gpu1)",
+)
+
+
 class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
+    library_spec = LIBRARY
     table = abi.FUNCTIONS
     out_of_memory_codes = (abi.ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, abi.ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)
     unsupported_codes = (abi.ZE_RESULT_ERROR_UNSUPPORTED_FEATURE,)
     declining = DECLINED
 
-    def __init__(self, platform: Platform, library: Library) -> None:
-        super().__init__(platform, library)
+    def __init__(self, vendor: Vendor, library: Library) -> None:
+        super().__init__(vendor, library)
         self.devices: list[Device] = []
         self._sysman: Sysman | None = None
         self._work: LevelZeroExecution | None = None
@@ -61,7 +73,7 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
         names = (name for name, value in vars(abi).items() if name.startswith("ZE_RESULT_") and value == code)
         return next(names, None)
 
-    def missing_part(self) -> str | None:
+    def missing_part(self) -> Failure | None:
         """Why the loader would find no GPU driver. Loading one, as the loader will, does not start it."""
         if WINDOWS or os.environ.get("ZE_ENABLE_ALT_DRIVERS"):
             return None
@@ -70,12 +82,13 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
         if next(search.libraries(), None):
             return None
         faults = "".join(f" ({path}: {reason})" for path, reason in search.failures.items())
-        return printable(f"Intel's compute runtime is missing{faults}: install libze-intel-gpu1")
+        cause = printable(f"Intel's compute runtime is missing{faults}")
+        return Failure("no-compute-runtime", cause, "Install libze-intel-gpu1.")
 
     def start(self) -> int:
         # With no driver behind them, some loaders crash on the process's second start, whoever makes it.
         if missing := self.missing_part():
-            self.no_device_reason = missing
+            self.no_device = missing
             return 0
         # PyTorch sees only the first family's discrete GPUs, or else its integrated ones: those come first.
         self.devices = sorted(self._find_gpus(), key=lambda device: device.integrated)
@@ -99,9 +112,8 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
             return [gpu for driver in listed(self.api.drivers, abi.Handle) for gpu in self._gpus_of(driver)]
         if status and status not in DECLINED:
             raise self.error("init_drivers", status)
-        self.no_device_reason = (
-            "zeInit gave ZE_RESULT_ERROR_UNINITIALIZED, as it does when no driver finds a GPU"
-        )
+        cause = "zeInit gave ZE_RESULT_ERROR_UNINITIALIZED, as it does when no driver finds a GPU"
+        self.no_device = Failure("driver-sees-none", cause)
         return []
 
     def _gpus_of(self, driver: int) -> list[Device]:
@@ -137,7 +149,8 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
             struct = abi.ze_device_usablemem_size_ext_properties_t
             free = extension(self.api, device, usable, struct).currUsableMemSize
         else:
-            from .sysman import Sysman
+            with importing:
+                from .sysman import Sysman
 
             self._sysman = self._sysman or Sysman(self)
             free = self._sysman.free_memory(device)
@@ -174,8 +187,6 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
                 if renumbered or number == index:
                     torch_xpu.synchronize(number)
         if not self._warned:
-            from ..._core.text import warn
-
             self._warned = True
             warn(
                 "this Level Zero driver or loader lacks zeDeviceSynchronize (spec 1.14), so synchronize() "
@@ -183,21 +194,14 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
             )
 
     def profiler(self) -> Profiler:
-        from .profiler import IttProfiler
+        with importing:
+            from .profiler import IttProfiler
 
         return IttProfiler()
 
     def execution(self) -> LevelZeroExecution:
-        from .execution import LevelZeroExecution
+        with importing:
+            from .execution import LevelZeroExecution
 
         self._work = LevelZeroExecution(self)
         return self._work
-
-
-DRIVER = LevelZeroDriver
-LIBRARY = LibrarySpec(
-    linux_names=("libze_loader.so.1", "libze_loader.so"),
-    windows_names=("ze_loader.dll",),
-    required_symbol="zeInit",
-    remedy="Install the Level Zero loader and Intel's compute runtime (libze1 and libze-intel-gpu1)",
-)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from ctypes import CFUNCTYPE, addressof, c_char_p, c_int, c_long, c_uint8, c_uint64, c_ulong, c_void_p
 
 from ..._backend.bindings import Returns, bind
+from ..._system import WINDOWS, native
 from ..._system.loader import LibrarySpec, Search
 from .structs import plain
 
@@ -22,8 +22,7 @@ ITT_MINOR = 0
 _MAGIC = (0xED, 0xAB, 0xAB, 0xEC, 0x0D, 0xEE, 0xDA, 0x30)
 _LAYOUT_DATE = 20250807
 _CONTROL_GROUP, _STRUCTURE_GROUP, _ALL_GROUPS = 1 << 1, 1 << 12, -1
-_WINDOWS = os.name == "nt"
-_MUTEX_WORDS = 6 if not _WINDOWS and os.uname().machine == "aarch64" else 5
+_MUTEX_WORDS = 6 if not WINDOWS and native.cpu_name() == "aarch64" else 5
 
 itt_id = plain("__itt_id", ("d1", c_uint64), ("d2", c_uint64), ("d3", c_uint64))
 itt_api_info = plain(
@@ -46,7 +45,7 @@ itt_global = plain(
     *[(name, c_void_p) for name in ("histogram_list", "counter_metadata_list")],
 )
 
-_NARROW = "A" if _WINDOWS else ""
+_NARROW = "A" if WINDOWS else ""
 FUNCTIONS: Table = {
     "resume": ("__itt_resume", Returns(None)),
     "pause": ("__itt_pause", Returns(None)),
@@ -91,7 +90,7 @@ def _hooks_of(library: Library) -> dict[str, Any]:
         entry.group = _CONTROL_GROUP if name in ("resume", "pause") else _STRUCTURE_GROUP
     client = itt_global(_MAGIC, ITT_MAJOR, ITT_MINOR, _LAYOUT_DATE, mutex_initialized=1)
     client.lib, client.api_list_ptr = library.handle, addressof(entries)
-    if _WINDOWS:  # elsewhere a zeroed mutex is a valid one
+    if WINDOWS:  # elsewhere a zeroed mutex is a valid one
         ctypes.CDLL("kernel32").InitializeCriticalSection(client.mutex)
     # The collector may use these until the process ends, which is after Python has.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((client, entries, slots)))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from ..._core.dtypes import in_order, native_dtypes
+from ..._backend.facts import in_order
 from ..._core.properties import Properties, decode, format_pci_address, format_uuid
 from . import abi
+from .facts import IntelFacts
 from .structs import listed
 
 TYPE_CHECKING = False
@@ -127,4 +128,4 @@ def _dtypes(api: Bindings, device: Device, arch: str | None) -> tuple[str, ...]:
     api.module_properties(device.handle, module)
     flags = {"float16": abi.ZE_DEVICE_MODULE_FLAG_FP16, "float64": abi.ZE_DEVICE_MODULE_FLAG_FP64}
     reported = {dtype for dtype, flag in flags.items() if module.flags & flag}
-    return in_order(set(native_dtypes(arch or "")).difference(flags) | reported)
+    return in_order(set(IntelFacts().dtypes(arch)).difference(flags) | reported)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
 from ctypes import POINTER, c_char_p, c_int32, c_uint8, c_uint32, c_uint64
 
 from ..._backend.bindings import Bindings
 from ..._core.errors import DriverError, NotSupportedError
+from ..._system import native
 from . import abi
 from .abi import Count, Handle
 from .properties import DECLINED
@@ -112,6 +111,6 @@ def _tile_of(device: Device) -> int | None:
 
 def _legacy_mode() -> bool:
     """SYCL sets this variable from C, where `os.environ` does not see it."""
-    getenv = ctypes.CDLL("ucrtbase" if os.name == "nt" else None).getenv
+    getenv = native.c_library().getenv
     getenv.restype = c_char_p
     return bool(getenv(b"ZES_ENABLE_SYSMAN") == b"1")

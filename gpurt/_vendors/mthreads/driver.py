@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._core.lazy import importing
 from ..._system.loader import LibrarySpec
 from ..nvidia import driver as cuda
 from .symbols import renamed
@@ -15,7 +16,18 @@ if TYPE_CHECKING:
 FUNCTIONS = renamed(cuda.FUNCTIONS)
 
 
+LIBRARY = LibrarySpec(
+    linux_names=("libmusa.so.1", "libmusa.so", "libmusa.so.5", "libmusa.so.4", "libmusa.so.*"),
+    windows_names=("mtmusa.dll",),
+    required_symbol="muInit",
+    remedy="Install Moore Threads' driver package (in a container, use its container toolkit)",
+    folders=("$MUSA_HOME/lib", "$MUSA_PATH/lib", "/usr/local/musa/lib", "/opt/musa/lib"),
+    objection=cuda.stub_check(FUNCTIONS),
+)
+
+
 class MusaDriver(cuda.CudaDriver):
+    library_spec = LIBRARY
     table = FUNCTIONS
     arch_prefix = "mp"
 
@@ -23,22 +35,13 @@ class MusaDriver(cuda.CudaDriver):
         return number // 10000, number % 10000 // 100, number % 100
 
     def profiler(self) -> Profiler:
-        from ..profilers import CudaProfiler
+        with importing:
+            from ..nvidia.profiler import CudaProfiler
 
         return CudaProfiler(self)  # MTTX, the counterpart of NVTX, has no library to load
 
     def execution(self) -> Execution:
-        from .execution import MusaExecution
+        with importing:
+            from .execution import MusaExecution
 
         return MusaExecution(self)
-
-
-DRIVER = MusaDriver
-LIBRARY = LibrarySpec(
-    linux_names=("libmusa.so.1", "libmusa.so", "libmusa.so.5", "libmusa.so.4", "libmusa.so.*"),
-    windows_names=("mtmusa.dll",),
-    required_symbol="muInit",
-    remedy="Install Moore Threads' driver package (in a container, use its container toolkit)",
-    folders=("$MUSA_HOME/lib", "$MUSA_PATH/lib", "/usr/local/musa/lib", "/opt/musa/lib"),
-    objection=MusaDriver.objection,
-)

@@ -5,22 +5,23 @@ from __future__ import annotations
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, create_string_buffer
 
 from ..._backend.bindings import bind
+from ..._core.lazy import importing
 from ..._core.properties import decode, format_uuid
 from ..._system.loader import LibrarySpec
 from ..cuda_like.driver import CudaLikeDriver
+from ..cuda_like.statuses import CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_STUB_LIBRARY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from ..._backend.bindings import Table
     from ..._backend.driver import Call, Profiler
     from ..._backend.execution import Execution
-    from ..._core.platforms import Platform
+    from ..._backend.vendor import Vendor
     from ..._system.loader import Library
 
-CUDA_ERROR_STUB_LIBRARY = 34
-CUDA_ERROR_INVALID_CONTEXT = 201
 
 CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1
 CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X = 2
@@ -100,23 +101,44 @@ FUNCTIONS: Table = {
 }
 
 
+def stub_check(table: Table) -> Callable[[Library], str | None]:
+    """The version call tells the toolkit's stub from the driver, and starts nothing."""
+
+    def objection(library: Library) -> str | None:
+        version = bind(library, table["version"])
+        if version and version(c_int()) == CUDA_ERROR_STUB_LIBRARY:
+            return "it is the toolkit's link stub, not a driver (take 'stubs' off the library path)"
+        return None
+
+    return objection
+
+
+LIBRARY = LibrarySpec(
+    linux_names=("libcuda.so.1", "libcuda.so"),
+    windows_names=("nvcuda.dll",),
+    required_symbol="cuInit",
+    remedy="Install NVIDIA's driver (in a container, start it with GPU access)",
+    first_folders=("/usr/lib/wsl/lib",),  # under WSL, a native copy on the default path sees no GPU
+    folders=(
+        "/usr/lib/aarch64-linux-gnu/tegra",
+        "/usr/lib/aarch64-linux-gnu/nvidia",
+        "/usr/local/nvidia/lib64",
+        "/usr/local/nvidia/lib",
+    ),
+    objection=stub_check(FUNCTIONS),
+)
+
+
 class CudaDriver(CudaLikeDriver):
+    library_spec = LIBRARY
     table = FUNCTIONS
     attributes = ATTRIBUTES
     no_context_status = CUDA_ERROR_INVALID_CONTEXT
     arch_prefix = "sm"
 
-    def __init__(self, platform: Platform, library: Library) -> None:
-        super().__init__(platform, library)
+    def __init__(self, vendor: Vendor, library: Library) -> None:
+        super().__init__(vendor, library)
         self._contexts: dict[int, int] = {}
-
-    @classmethod
-    def objection(cls, library: Library) -> str | None:
-        """The version call tells the toolkit's stub from the driver, and starts nothing."""
-        version = bind(library, cls.table["version"])
-        if version and version(c_int()) == CUDA_ERROR_STUB_LIBRARY:
-            return "it is the toolkit's link stub, not a driver (take 'stubs' off the library path)"
-        return None
 
     def error_name(self, code: int) -> str | None:
         name = c_char_p()
@@ -155,28 +177,13 @@ class CudaDriver(CudaLikeDriver):
         return self.api.prepare("get_current", byref(context)), self.api.prepare("set_current", context)
 
     def profiler(self) -> Profiler:
-        from ..profilers import NVTX, CudaProfiler
+        with importing:
+            from .profiler import NVTX, CudaProfiler
 
         return CudaProfiler(self, NVTX)
 
     def execution(self) -> Execution:
-        from .execution import CudaExecution
+        with importing:
+            from .execution import CudaExecution
 
         return CudaExecution(self)
-
-
-DRIVER = CudaDriver
-LIBRARY = LibrarySpec(
-    linux_names=("libcuda.so.1", "libcuda.so"),
-    windows_names=("nvcuda.dll",),
-    required_symbol="cuInit",
-    remedy="Install NVIDIA's driver (in a container, start it with GPU access)",
-    first_folders=("/usr/lib/wsl/lib",),  # under WSL, a native copy on the default path sees no GPU
-    folders=(
-        "/usr/lib/aarch64-linux-gnu/tegra",
-        "/usr/lib/aarch64-linux-gnu/nvidia",
-        "/usr/local/nvidia/lib64",
-        "/usr/local/nvidia/lib",
-    ),
-    objection=CudaDriver.objection,
-)

@@ -21,8 +21,8 @@ from typing import TYPE_CHECKING
 from ..._backend.execution import Dim3, with_build_log
 from ..._backend.host_memory import created, made
 from ..._core.errors import DriverError
-from ..cuda_like.driver import CUDA_ERROR_INVALID_VALUE
 from ..cuda_like.execution import CudaLikeExecution
+from ..cuda_like.statuses import CUDA_ERROR_INVALID_VALUE
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from ..._system.device_nodes import obstacle_at
 from ..._system.pci import Card
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ..._system.device_nodes import DeviceNodes
     from ..._system.sysroot import Sysroot
 
 # The device tree's name for the chip: its id in /sys/devices/soc0, its product name and its architecture.
@@ -42,7 +42,7 @@ def find_board(root: Sysroot) -> Card | None:
     return card if any(map(root.exists, ("/etc/nv_tegra_release", *_CONTROL_NODES))) else None
 
 
-def add_board(root: Sysroot, board: Card, cards: list[Card]) -> None:
+def add_board(root: Sysroot, nodes: DeviceNodes, board: Card, cards: list[Card]) -> None:
     node = next(filter(root.exists, _CONTROL_NODES), None)
     on_bus = [card for card in cards if card.integrated or card.arch in (None, board.arch)]
     if node is None and on_bus:  # Thor's GPU is a PCI device under the usual driver
@@ -50,8 +50,8 @@ def add_board(root: Sysroot, board: Card, cards: list[Card]) -> None:
         card.name, card.arch, card.integrated = card.name or board.name, card.arch or board.arch, True
         return
     board.driver = "nvgpu"
-    board.obstacle = obstacle_at(root, "nvidia", node or _CONTROL_NODES[0])
+    board.obstacle = nodes.obstacle_at(node or _CONTROL_NODES[0])
     if root.exists("/dev/nvmap"):  # its mode is 0440 on recent releases
-        board.obstacle = board.obstacle or obstacle_at(root, "nvidia", "/dev/nvmap", os.R_OK)
+        board.obstacle = board.obstacle or nodes.obstacle_at("/dev/nvmap", os.R_OK)
     # Its display runs under the nvidia module, and must not count as a second GPU.
     cards[:] = [board, *(card for card in cards if card.device_id is not None)]

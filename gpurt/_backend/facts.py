@@ -1,0 +1,58 @@
+"""What is known of a vendor's chips without asking its driver."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from .._core.architecture import Architecture
+
+KIB = 1024
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+_DTYPES = ("float64", "float32", "tf32", "float16", "bfloat16", *FLOAT8, "float8_e4m3fnuz", "float8_e5m2fnuz")
+
+
+def in_order(dtypes: set[str]) -> tuple[str, ...]:
+    return tuple(dtype for dtype in _DTYPES if dtype in dtypes)
+
+
+class Facts(ABC):
+    """docs/reference/catalogue.md and docs/internals/wheel-sources.md name the sources."""
+
+    pci_id: int
+    # Rows of (architecture, integrated, hexadecimal device ids and ranges). The first match counts. Vendors
+    # give each chip a block of ids, so a range also covers boards that are newer than the table.
+    pci_devices: tuple[tuple[str | None, bool, str], ...]
+    mostly_integrated = False  # the guess for a GPU that is in no row
+
+    @abstractmethod
+    def architectures(self) -> Iterator[Architecture]:
+        """The limits of each known architecture, without its dtypes."""
+
+    @abstractmethod
+    def more_dtypes(self, arch: str) -> Iterable[str]:
+        """The types besides float32 that it has instructions for. One that is emulated does not count."""
+
+    def dtypes(self, arch: str | None) -> tuple[str, ...]:
+        return in_order({"float32", *(self.more_dtypes(arch) if arch else ())})
+
+    def plain_arch(self, spelling: str) -> str:
+        """The architecture that a compiler's spelling runs on."""
+        return spelling
+
+    def uuid_bytes(self, digits: str) -> bytes:
+        """The 16 bytes that the driver would give for a device with this 16-digit hexadecimal number."""
+        return bytes.fromhex(digits * 2)
+
+    def identify(self, device_id: int) -> tuple[str | None, bool | None]:
+        """A GPU's architecture, and whether it is integrated. Audio and bridge ids may match a row too."""
+        if 0 <= device_id <= 0xFFFF:
+            # Four hexadecimal digits sort as their numbers do, so the table needs no parsing.
+            digits = f"{device_id:04x}"
+            for arch, integrated, ranges in self.pci_devices:
+                if any(ids[:4] <= digits <= ids[-4:] for ids in ranges.split()):
+                    return arch, integrated
+        return None, None

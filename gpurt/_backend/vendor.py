@@ -1,0 +1,62 @@
+"""The one way in to a vendor's folder."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from .._core.lazy import importing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from functools import cached_property as part
+
+    from .._core.platforms import Platform
+    from .advice import Advice
+    from .bindings import NativeDriver
+    from .facts import Facts
+    from .masks import Masks
+    from .scanner import Scanner
+else:
+
+    class part:
+        """A member that is imported and made on first use, so that a query pays for no other."""
+
+        def __init__(self, make):
+            self._make = make
+
+        def __get__(self, vendor, cls):
+            if vendor is None:
+                return self
+            with importing:
+                return vars(vendor).setdefault(self._make.__name__, self._make(vendor))
+
+
+__all__ = ["Advice", "Facts", "Masks", "NativeDriver", "Scanner", "Vendor", "part"]
+
+
+class Vendor(ABC):
+    """All that gpurt knows of one platform. A subclass marks each member with `@part`."""
+
+    def __init__(self, platform: Platform) -> None:
+        self.platform = platform
+
+    @property
+    @abstractmethod
+    def driver(self) -> type[NativeDriver]:
+        """What to load, and how to call it."""
+
+    @property
+    @abstractmethod
+    def facts(self) -> Facts: ...
+
+    @property
+    @abstractmethod
+    def masks(self) -> Masks: ...
+
+    @property
+    @abstractmethod
+    def scanner(self) -> Scanner: ...
+
+    @property
+    @abstractmethod
+    def advice(self) -> Advice: ...

@@ -1,0 +1,49 @@
+"""The one reader of gpurt's own environment variables. Nothing is cached, since a program may set them."""
+
+import os
+
+from .errors import InvalidDeviceError
+from .platforms import Platform, accepted_names, find
+
+SIMULATE = "GPURT_SIMULATE"
+
+
+def simulation() -> str:
+    """The name of the simulated machine; empty for the real one."""
+    return os.environ.get(SIMULATE, "")
+
+
+def set_simulation(name: str | None) -> str | None:
+    """Set or unset the variable, which child processes inherit, and give its earlier value."""
+    earlier = os.environ.get(SIMULATE)
+    if name is None:
+        os.environ.pop(SIMULATE, None)
+    else:
+        os.environ[SIMULATE] = name
+    return earlier
+
+
+def sysroot() -> str:
+    return os.environ.get("GPURT_SYSROOT", "")
+
+
+def library_variable(platform: Platform) -> str:
+    return f"GPURT_{platform.name.upper()}_LIBRARY"
+
+
+def library(platform: Platform) -> str:
+    return os.environ.get(library_variable(platform), "")
+
+
+def platform_as_typed() -> str:
+    return os.environ.get("GPURT_PLATFORM", "").strip()
+
+
+def forced_platform() -> str | None:
+    """The platform that GPURT_PLATFORM names, or "cpu"; None if it is not set."""
+    value = platform_as_typed()
+    if not value or value.lower() == "cpu":
+        return value.lower() or None
+    if named := find(value):
+        return named.name
+    raise InvalidDeviceError(f"GPURT_PLATFORM={value!r} is unknown: unset it, or use cpu, {accepted_names()}")

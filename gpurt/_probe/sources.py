@@ -1,0 +1,53 @@
+"""Where `probe` and `available` get their answers: children, the simulator, the masks and the OS."""
+
+from __future__ import annotations
+
+from .._core import settings
+from .._core.lazy import importing
+from .._runtime.devices.registry import runtime_for
+from .._scan.obstacles import obstacles
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .._backend.masks import MaskVerdict
+    from .._backend.vendor import Vendor
+    from .._report.machine import Machine
+    from .._report.records import PlatformReport
+    from .._scan.scan import Scan
+    from .child import Question
+
+
+def ask_in_children(questions: Sequence[Question], seconds: float) -> list[PlatformReport]:
+    if not questions:
+        return []
+    with importing:
+        from .child import ask
+
+    return ask(questions, max(0, seconds))
+
+
+def simulated_machine() -> Machine | None:
+    if not settings.simulation():
+        return None
+    with importing:
+        from .._simulation.backend import masked_machine
+
+    return masked_machine()
+
+
+def mask_verdict(vendor: Vendor, scan: Scan) -> MaskVerdict:
+    return vendor.masks.verdict(runtime_for(vendor.platform).environ, len(scan.usable(vendor)) or None)
+
+
+def explained(vendor: Vendor, scan: Scan, report: PlatformReport) -> PlatformReport:
+    """A driver says just "no device". Add the mask or the node that is behind it."""
+    if report.status not in ("no-device", "error"):
+        return report
+    causes = [obstacle.cause for obstacle in obstacles(vendor, scan)[:3]]
+    if explanation := mask_verdict(vendor, scan).explanation:
+        causes.insert(0, f"the mask is {explanation}")
+    if not causes:
+        return report
+    return report._replace(detail=f"{(report.detail or '').rstrip('.')}. Also: {'; '.join(causes)}.")

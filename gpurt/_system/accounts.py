@@ -1,0 +1,33 @@
+"""The system's users and groups."""
+
+import os
+import sys
+
+if sys.platform != "win32":
+    import grp
+    import pwd
+
+
+def personal_names() -> tuple[set[str], set[str], set[str]]:
+    """The home folders, user names and host names that would give away who ran gpurt, and where."""
+    homes = {os.path.expanduser("~")}
+    users = {os.environ.get(variable, "") for variable in ("USER", "LOGNAME", "USERNAME", "SUDO_USER")}
+    hosts = {os.environ.get(variable, "") for variable in ("HOSTNAME", "COMPUTERNAME")}
+    if sys.platform != "win32":
+        hosts.add(os.uname().nodename)
+        try:
+            account = pwd.getpwuid(os.getuid())
+            homes.add(account.pw_dir)
+            users.add(account.pw_name)
+        except KeyError:  # a container's user need not be listed
+            pass
+    return homes, users, hosts
+
+
+def group_name(gid: int) -> str | None:
+    try:
+        if sys.platform != "win32":
+            return grp.getgrgid(gid).gr_name
+    except KeyError:
+        pass
+    return None

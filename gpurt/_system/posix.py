@@ -1,0 +1,91 @@
+"""Linux and its kin. windows.py has the same names."""
+
+import ctypes
+import os
+import sys
+
+assert sys.platform != "win32"
+
+SYSTEM = sys.platform
+LIBRARY_FOLDERS = (
+    "$PREFIX/lib",
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+    "/usr/lib",
+    "/usr/local/lib",
+    "/run/opengl-driver/lib",  # NixOS
+)
+LINKER_CACHE = "/etc/ld.so.cache"
+_RTLD_DI_LINKMAP = 2
+
+
+def cpu_name() -> str:
+    name = os.uname().machine
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
+
+
+def c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def open_library(name: str, only_if_loaded: bool) -> ctypes.CDLL:
+    return ctypes.CDLL(name, os.RTLD_NOLOAD if only_if_loaded else os.RTLD_LOCAL)
+
+
+def close_library(handle: int) -> None:
+    c_library().dlclose(ctypes.c_void_p(handle))
+
+
+def library_file(handle: int) -> str | None:
+    link_map = ctypes.POINTER(ctypes.c_char_p)()  # its second word is the path
+    dlinfo = getattr(c_library(), "dlinfo", None)
+    if dlinfo is None or dlinfo(ctypes.c_void_p(handle), _RTLD_DI_LINKMAP, ctypes.byref(link_map)):
+        return None
+    return os.fsdecode(link_map[1])
+
+
+def loaded_copies(names: tuple[str, ...]) -> list[str]:
+    """The copies that are loaded already, under whatever file name a wheel gave them."""
+    maps = _read("/proc/self/maps")
+    if not maps:
+        return list(names)
+    stem = b"/" + names[0].partition(".so")[0].encode()
+    if stem not in maps:
+        return []
+    paths = (line.split(None, 5)[5] for line in maps.split(b"\n") if stem in line)
+    copies = [
+        path
+        for path in dict.fromkeys(paths)
+        if path.startswith((stem + b".so", stem + b"-"), path.rfind(b"/"))
+    ]
+    # An upgrade may have deleted the file since. Its soname still finds it.
+    return [*map(os.fsdecode, copies), *names] if copies else []
+
+
+def library_path() -> list[str]:
+    """The user's own folders, but never the current one, which an empty entry would mean."""
+    return [os.path.abspath(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+
+
+def in_linker_cache(names: tuple[str, ...]) -> list[str]:
+    """Paths that `ldconfig` recorded. Every format of its cache keeps them as C strings."""
+    cache = _read(LINKER_CACHE)
+    paths = []
+    for name in names:
+        ending = b"/" + name.encode() + b"\0"
+        at = cache.find(ending)
+        while at >= 0:
+            path = os.fsdecode(cache[cache.rfind(b"\0", 0, at) + 1 : at + len(ending) - 1])
+            if os.path.lexists(path):
+                paths.append(path)
+            at = cache.find(ending, at + 1)
+    return paths
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""

@@ -1,0 +1,67 @@
+"""Starting, reading and ending a child interpreter."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+
+
+def find_interpreter() -> str | None:
+    """A Python like this one. In a frozen or embedding program, `sys.executable` is that program."""
+    if getattr(sys, "frozen", False) or not sys.executable:
+        return None
+    if (
+        os.path.basename(os.path.realpath(sys.executable))
+        .lower()
+        .startswith(("python", "pypy", "platform-python"))
+    ):
+        return sys.executable
+    name = "python.exe" if sys.platform == "win32" else "bin/python{}.{}".format(*sys.version_info)
+    path = os.path.join(sys.base_exec_prefix, name)
+    return path if os.path.isfile(path) else None
+
+
+def ending(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code if code < 256 else hex(code)}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"
+
+
+if sys.platform == "win32":
+    import _winapi
+    import msvcrt
+
+    def kill_with_its_children(process: subprocess.Popen[bytes]) -> None:
+        process.kill()
+
+    def wait_for_output(pipes: list[int], seconds: float) -> None:
+        time.sleep(seconds)  # Windows cannot wait on anonymous pipes
+
+    def read_ready(pipe: int) -> bytes | None:
+        try:
+            size = int(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(pipe))[0])
+        except OSError:
+            return b""
+        return os.read(pipe, size) if size else None
+
+else:
+
+    def kill_with_its_children(process: subprocess.Popen[bytes]) -> None:
+        os.killpg(process.pid, signal.SIGKILL)
+
+    def wait_for_output(pipes: list[int], seconds: float) -> bool:
+        poller = select.poll()  # unlike `select`, it takes descriptors past 1023
+        for pipe in pipes:
+            poller.register(pipe, select.POLLIN)
+        return bool(poller.poll(seconds * 1000))
+
+    def read_ready(pipe: int) -> bytes | None:
+        """What is waiting in the pipe: empty at its end, None if nothing yet."""
+        return os.read(pipe, 1 << 20) if wait_for_output([pipe], 0) else None

@@ -1,0 +1,29 @@
+"""Intel's kernel drivers and device nodes. Its accelerator class holds NPUs, which are no GPUs."""
+
+from __future__ import annotations
+
+from ..._backend.scanner import Scanner, render_nodes_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..._system.pci import Card
+    from ..._system.sysroot import Sysroot
+
+_PROCESSOR_GRAPHICS = "0000:00:02.0"  # where Intel's processors have their own GPU
+
+
+class IntelScanner(Scanner):
+    kernel_drivers = ("i915", "xe")
+    install = "Install a kernel and firmware whose i915 or xe knows this GPU"
+    pass_in = "`--device /dev/dri`"
+
+    def card(self, address: str | None, device_id: int | None = None) -> Card:
+        card = super().card(address, device_id)
+        if address == _PROCESSOR_GRAPHICS and card.integrated is None:
+            card.integrated = True
+        return card
+
+    def inspect(self, root: Sysroot, cards: list[Card], patience: float) -> None:
+        driven = self.driven(root, cards)
+        for card, paths in zip(driven, render_nodes_of(root, driven), strict=True):
+            card.obstacle = self.nodes(root).obstacle_at_all(paths)

@@ -1,0 +1,38 @@
+"""Intel's parts."""
+
+from __future__ import annotations
+
+from ..._backend import vendor as backend
+from ..._backend.vendor import Vendor, part
+
+
+class Intel(Vendor):
+    @part
+    def driver(self) -> type[backend.NativeDriver]:
+        from .driver import LevelZeroDriver
+
+        return LevelZeroDriver
+
+    @part
+    def facts(self) -> backend.Facts:
+        from .facts import IntelFacts
+
+        return IntelFacts()
+
+    @part
+    def masks(self) -> backend.Masks:
+        from .masks import LevelZeroMasks
+
+        return LevelZeroMasks()
+
+    @part
+    def scanner(self) -> backend.Scanner:
+        from .scan import IntelScanner
+
+        return IntelScanner(self)
+
+    @part
+    def advice(self) -> backend.Advice:
+        from .advice import IntelAdvice
+
+        return IntelAdvice()

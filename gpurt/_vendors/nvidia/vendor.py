@@ -1,0 +1,38 @@
+"""NVIDIA's parts."""
+
+from __future__ import annotations
+
+from ..._backend import vendor as backend
+from ..._backend.vendor import Vendor, part
+
+
+class Nvidia(Vendor):
+    @part
+    def driver(self) -> type[backend.NativeDriver]:
+        from .driver import CudaDriver
+
+        return CudaDriver
+
+    @part
+    def facts(self) -> backend.Facts:
+        from .facts import NvidiaFacts
+
+        return NvidiaFacts()
+
+    @part
+    def masks(self) -> backend.Masks:
+        from .masks import CudaMasks
+
+        return CudaMasks()
+
+    @part
+    def scanner(self) -> backend.Scanner:
+        from .scan import NvidiaScanner
+
+        return NvidiaScanner(self)
+
+    @part
+    def advice(self) -> backend.Advice:
+        from .advice import NvidiaAdvice
+
+        return NvidiaAdvice()
