@@ -63,6 +63,7 @@ class CudaLike:
             assert self.SetDevice(1) == 0
         else:
             assert self.CtxSetCurrent(made(self.DevicePrimaryCtxRetain, 1)) == 0
+        self.module = made(self.ModuleLoadData, standins.image(platform))
 
     def __getattr__(self, name: str) -> Callable[..., int]:
         for old, new in self.HIP_NAMES if self.platform == "hip" else ():
@@ -78,8 +79,7 @@ class CudaLike:
         return memory
 
     def add_one(self, memory: c_void_p, stream: c_void_p) -> None:
-        module = made(self.ModuleLoadData, standins.image(self.platform))
-        kernel = made(self.ModuleGetFunction, module, b"add_one")
+        kernel = made(self.ModuleGetFunction, self.module, b"add_one")
         count = ctypes.c_int(4)
         arguments = (c_void_p * 3)(*map(ctypes.addressof, (memory, memory, count)))
         assert self.LaunchKernel(kernel, 1, 1, 1, 3, 1, 1, 0, stream, arguments, None) == 0
@@ -104,12 +104,13 @@ def work_is_held(platform: str) -> None:
     assert (read(memory), read(other)) == ((2, 3, 4, 4), (1, 2, 3, 4))
     assert api.driver.violations() == []
 
-    api.MemFree_v2(other)
+    api.MemFreeAsync(other, second)
+    api.StreamSynchronize(second)
     api.CtxSynchronize()
     assert "which was freed" in only_violation(api.driver)
     assert (api.EventDestroy_v2(event), api.EventDestroy_v2(event)) == (0, 400)
     assert "already destroyed" in only_violation(api.driver)
-    assert api.driver.live() == {"stream": 3, "memory": 1, "module": 3}
+    assert api.driver.live() == {"stream": 3, "memory": 1, "module": 1}
     assert api.driver.contexts() == [1]
     assert api.MemAlloc_v2(byref(c_void_p()), c_size_t(200 * GIB)) == 2
 

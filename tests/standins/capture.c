@@ -152,7 +152,22 @@ int query_capture(const Object *stream, int *status) {
     return OK;
 }
 
+/* An event can keep a graph's slot for longer, so its contents do not wait for that to go. */
+void empty_if_unused(Object *graph) {
+    if (graph->alive || graph->as_graph.executables)
+        return;
+    while (graph->as_graph.first) {
+        Work *work = graph->as_graph.first;
+        graph->as_graph.first = work->next;
+        drop(work);
+    }
+    drop_graph_memory(graph);
+    while (graph->as_graph.loans)
+        take_from_graph(graph, graph->as_graph.loans->object, 1);
+}
+
 Object *instantiate(Object *graph) {
+    graph->as_graph.executables++;
     Object *executable = create(GRAPH_EXEC, graph->context, graph->device);
     adopt(graph, executable);
     return executable;
@@ -162,8 +177,7 @@ static void run_graph(Work *launch) {
     for (Work *work = launch->uses[0]->parent->as_graph.first; work; work = work->next) {
         if (work->event && !work->event->alive)
             violation(OK, "the graph uses an event that was destroyed");
-        if (work->run)
-            work->run(work);
+        run_work(work);
     }
 }
 
@@ -173,6 +187,7 @@ int launch_graph(Object *executable, Object *stream) {
     RULE(executable->device == stream->device, BAD_VALUE,
          "the graph is on device %d but the stream on device %d", executable->device->index,
          stream->device->index);
+    TRY(claim_graph_memory(executable->parent, executable->flags & FREES_ON_LAUNCH));
     Work launch = {.run = run_graph, .uses = {executable}};
     for (const Work *work = executable->parent->as_graph.first; work; work = work->next)
         launch.cost_ns += work->cost_ns;

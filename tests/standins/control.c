@@ -5,10 +5,11 @@
 
 #include "core.h"
 
-enum { TRACE_SIZE = 4096, KEPT_VIOLATIONS = 64, NAME_SIZE = 64, BLOCK_LIMIT_MS = 20000 };
+enum { TRACE_SIZE = 4096, KEPT_VIOLATIONS = 64, KEPT_FAILURES = 256, NAME_SIZE = 64, BLOCK_LIMIT_MS = 20000 };
 
 atomic_bool watching;
 _Thread_local const char *current_call;
+_Thread_local unsigned long calls_made;
 
 static pthread_mutex_t big_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -18,6 +19,14 @@ static atomic_ullong trace_length;
 
 static char violations[KEPT_VIOLATIONS][256];
 static atomic_long violation_count;
+
+static struct {
+    const char *call;
+    int code;
+} failures[KEPT_FAILURES];
+static atomic_long failure_count;
+
+static atomic_int spinning_threads;
 
 static struct {
     atomic_bool armed;
@@ -53,6 +62,37 @@ int violation(int status, const char *format, ...) {
         va_end(arguments);
     }
     return status;
+}
+
+int note_failure(int status) {
+    static _Thread_local unsigned long noted_call;
+    if (status == NOT_READY || noted_call == calls_made)
+        return status;
+    noted_call = calls_made;
+    long index = failure_count++;
+    if (index < KEPT_FAILURES) {
+        failures[index].call = current_call;
+        failures[index].code = status;
+    }
+    return status;
+}
+
+bool pause_waiting(int *pauses, bool spinning) {
+    if (!(*pauses)++) {
+        spinning_threads += spinning;
+        gate.waiting++;
+    }
+    unlock(NULL);
+    usleep(1000);
+    lock();
+    return *pauses < BLOCK_LIMIT_MS || violation(false, "it waited for a busy stream that nothing released");
+}
+
+void stop_waiting(int pauses, bool spinning) {
+    if (pauses) {
+        spinning_threads -= spinning;
+        gate.waiting--;
+    }
 }
 
 static void count_call(Call *call) {
@@ -126,6 +166,38 @@ int standin_blocked_threads(void) {
     return gate.waiting;
 }
 
+int standin_spinning_threads(void) {
+    return spinning_threads;
+}
+
+/* Gives 0 if the handle is no live stream. One of 0, 1 or 2 is a default stream of that device. */
+uint64_t standin_begin_busy(const void *handle, int ordinal) {
+    LOCK_SCOPE;
+    current_call = "busy";
+    Object *stream = object_of(handle);
+    Object *context = ordinal < device_count ? devices[ordinal].primary : NULL;
+    if ((uintptr_t)handle <= 2 && context)
+        stream = (uintptr_t)handle == 2 ? per_thread_stream(context) : context->as_context.null_stream;
+    return stream && stream->kind == STREAM && stream->alive ? begin_busy_spell(stream) : 0;
+}
+
+void standin_end_busy(uint64_t gate) {
+    LOCK_SCOPE;
+    end_busy_spell(gate);
+}
+
+void standin_poison(int code) {
+    lasting_error = code;
+}
+
+int standin_running_destructors(void) {
+    return running_destructors;
+}
+
+void standin_clear_failures(void) {
+    failure_count = 0;
+}
+
 void standin_clear_trace(void) {
     trace_length = 0;
     for (Call *call = calls; call; call = call->next)
@@ -184,6 +256,13 @@ static void report_violations(FILE *out) {
     fputs("]", out);
 }
 
+static void report_failures(FILE *out) {
+    fputs("[", out);
+    for (long i = 0; i < failure_count && i < KEPT_FAILURES; i++)
+        fprintf(out, "%s[\"%s\",%d]", comma(i), failures[i].call, failures[i].code);
+    fputs("]", out);
+}
+
 static void report_live(FILE *out) {
     fputs("{", out);
     for (Kind kind = 0; kind < KINDS; kind++)
@@ -210,6 +289,9 @@ static void report_launch(FILE *out) {
     fprintf(out, "{\"kernel\":\"%s\",", launch->kernel->name);
     fprintf(out, "\"grid\":[%u,%u,%u],", launch->grid[0], launch->grid[1], launch->grid[2]);
     fprintf(out, "\"block\":[%u,%u,%u],", launch->block[0], launch->block[1], launch->block[2]);
+    fprintf(out, "\"cluster\":[%u,%u,%u],", launch->cluster[0], launch->cluster[1], launch->cluster[2]);
+    fprintf(out, "\"cooperative\":%s,", launch->cooperative ? "true" : "false");
+    fprintf(out, "\"dependent\":%s,", launch->dependent ? "true" : "false");
     fprintf(out, "\"shared_memory\":%zu,\"device\":%d,", launch->shared_memory, last_launch.device);
     fprintf(out, "\"stream\":%zu,\"arguments\":[", (size_t)last_launch.stream);
     for (int i = 0; i < argument_count(launch->kernel); i++) {
@@ -222,7 +304,7 @@ static void report_launch(FILE *out) {
 }
 
 static void report_object(FILE *out, const void *handle) {
-    const Object *object = slot_of(handle) ?: memory_at(handle);
+    const Object *object = object_of(handle) ?: memory_at(handle);
     if (!object || !object->alive) {
         fputs("null", out);
         return;
@@ -239,8 +321,9 @@ void standin_report(const char *topic, const void *handle, char *text, size_t si
         const char *topic;
         void (*write)(FILE *out);
     } reports[] = {
-        {"trace", report_trace}, {"counts", report_counts},   {"violations", report_violations},
-        {"live", report_live},   {"devices", report_devices}, {"launch", report_launch},
+        {"trace", report_trace},       {"counts", report_counts},   {"violations", report_violations},
+        {"live", report_live},         {"devices", report_devices}, {"launch", report_launch},
+        {"failures", report_failures},
     };
     LOCK_SCOPE;
     FILE *out = fmemopen(text, size, "w");

@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,6 +34,10 @@ enum {
     NOT_FOUND = 500,
     NOT_READY = 600,
     BAD_ADDRESS = 700,
+    OUT_OF_RESOURCES = 701,
+    TIMED_OUT = 702,
+    FAILED_ASSERT = 710,
+    KERNEL_CRASHED = 719,
     CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901,
     CAPTURE_MERGE = 902,
@@ -76,6 +81,7 @@ typedef struct Call {
 
 extern atomic_bool watching;
 extern _Thread_local const char *current_call;
+extern _Thread_local unsigned long calls_made;
 int watch(Call *call);
 
 /* Traces the enclosing function and gives the code injected into it, or 0. Takes no lock. */
@@ -83,6 +89,7 @@ int watch(Call *call);
     ({                                         \
         static Call call = {.name = __func__}; \
         current_call = __func__;               \
+        calls_made++;                          \
         watching ? watch(&call) : 0;           \
     })
 
@@ -93,6 +100,13 @@ void unlock(int *unused);
 /* Records a broken rule and returns `status`. Takes no lock. */
 __attribute__((format(printf, 2, 3))) int violation(int status, const char *format, ...);
 void configure_control(void);
+
+/* Logs a call's failure, once however often its status passes through here. Takes no lock. */
+int note_failure(int status);
+
+/* Lets go of the lock for a moment, as a thread that waits for the device. False once it is hopeless. */
+bool pause_waiting(int *pauses, bool spinning);
+void stop_waiting(int pauses, bool spinning);
 
 /* ---- machine.c: configuration, start-up, devices and masks ---- */
 
@@ -130,6 +144,10 @@ typedef struct {
     int contexts; /* how many are active */
     int retains;
     Object *_Atomic primary;
+    Object *default_pool;
+    Object *_Atomic pools;   /* those that keep a freed block */
+    Object *freed_blocks[8]; /* the next allocations get their addresses, the last first */
+    Object *spare_handles;   /* of destroyed streams */
 } Device;
 
 typedef struct {
@@ -137,8 +155,10 @@ typedef struct {
     int (*select_devices)(void); /* applies the masks, and calls add_device() for what is left */
     intptr_t (*current)(void);   /* this thread's context or device, where the vendor has one */
     Dispatch dispatch;
-    bool reads_ptx, reads_elf, reads_spirv;
-    bool pooled_events; /* an event stays signalled, and queued work does not keep it alive */
+    bool reads_elf, reads_spirv;
+    bool pooled_events;        /* an event stays signalled, and queued work does not keep it alive */
+    bool reuses_addresses;     /* of memory that was freed at once; a pool always does */
+    bool shares_pinned_memory; /* with a forked child */
 } Vendor;
 
 extern const Vendor vendor;
@@ -153,6 +173,8 @@ extern bool forked; /* this process is a fork of one that had started the driver
 typedef struct {
     int (*match_name)(const char *entry); /* the GPU that a UUID names, or -1 */
     bool loose_numbers;                   /* spaces, leading zeros and trailing letters pass */
+    bool numbers_wrap;                    /* at 32 bits */
+    bool one_kind;                        /* the list ends where numbers and names meet */
     enum { REPEAT_IS_SKIPPED, REPEAT_ENDS_LIST, REPEAT_IS_ERROR } on_repeat;
 } MaskRules;
 
@@ -181,10 +203,12 @@ typedef enum {
     BUILD_LOG,
     GRAPH,
     GRAPH_EXEC,
+    MEMORY_POOL,
+    USER_OBJECT,
     KINDS
 } Kind;
 
-enum { MAX_ARGUMENTS = 6, MAX_ARGUMENT_SIZE = 16, MAX_KERNELS = 4, MAX_FORKS = 16 };
+enum { MAX_ARGUMENTS = 6, MAX_ARGUMENT_SIZE = 16, MAX_KERNELS = 10, MAX_VARIABLES = 4, MAX_FORKS = 16 };
 
 typedef struct Work Work;
 
@@ -196,12 +220,17 @@ typedef struct {
         size_t size, alignment;
     } arguments[MAX_ARGUMENTS];
     bool adds_one;
+    int crashes_with;
+    int registers, static_shared_memory;
+    int launch_bounds, cluster; /* 0 where its source names none */
 } Kernel;
 
 typedef struct {
     const Kernel *kernel;
     unsigned grid[3], block[3];
     size_t shared_memory;
+    unsigned cluster[3]; /* zeros for none */
+    bool cooperative, dependent;
     unsigned char arguments[MAX_ARGUMENTS][MAX_ARGUMENT_SIZE];
 } Launch;
 
@@ -210,37 +239,56 @@ typedef struct {
     unsigned work[MAX_FORKS];
 } Progress;
 
+/* A place in a stream: behind its first `number` pieces of work. It holds a reference to the stream. */
+typedef struct {
+    Object *stream;
+    uint64_t number;
+} Place;
+
+/* A graph's reference to a user object. */
+typedef struct Loan {
+    Object *object;
+    struct Loan *next;
+} Loan;
+
 /* A handle is the address of one of these. The slot outlives the handle, so a stale one is caught. */
 struct Object {
     Dispatch dispatch;
     Kind kind;
     bool alive;
     bool counted; /* the caller has to destroy it */
+    bool wrecked; /* it went with its context */
     int references;
+    uint64_t id; /* never used again */
     Device *device;
     Object *context;
-    Object *parent; /* referenced: an event's pool, a kernel's module, an executable's graph */
+    Object *parent; /* referenced: an event's pool, a kernel's module, an executable's graph, a green
+                       context's primary one */
     int children;   /* live objects whose parent this is */
     Object *next_free;
+    Object *heir; /* the live stream that has taken over this dead one's handle */
     unsigned flags;
     atomic_int threads_inside;
     union {
         struct {
-            Object *null_stream, *thread_stream;
+            Object *null_stream;
             bool active;
         } as_context;
         struct {
             Work *first, *last;
             uint64_t submitted, finished, finish_ns;
             int priority;
-            bool is_null, blocking, needs_barrier;
+            bool is_null, blocking, needs_barrier, is_per_thread;
+            Object *inherited;               /* the dead stream whose handle it goes by */
+            uint64_t waits_for_ended_thread; /* the number of that wait */
             Object *capture;
             int fork;
             Progress seen;
         } as_stream;
         struct {
             Work *pending;
-            bool recorded, timed;
+            Place place;
+            bool recorded, timed, sleeps;
             int uses; /* by held work */
             uint64_t time_ns;
             unsigned pool_index;
@@ -254,18 +302,44 @@ struct Object {
         struct {
             char *base;
             size_t size;
-            bool free_queued, from_capture;
+            size_t mapped; /* 0 once another block has its addresses */
+            bool free_queued;
+            Place valid_from; /* the free of the block that had its addresses */
+            Place freed_at;
+            bool free_was_awaited;
+            Object *pool, *graph; /* where it came from, if from either */
+            Object *next;         /* in that one's list */
+            bool freed_in_graph, launched;
+            int fork;
+            unsigned fork_work;
         } as_memory;
+        struct {
+            Object *kept; /* freed blocks, the latest first */
+            size_t in_use, in_blocks, reserved;
+            uint64_t release_threshold;
+            Object *next;
+        } as_memory_pool;
+        struct {
+            void (*destructor)(void *);
+            void *argument;
+            long count;
+        } as_user_object;
         struct {
             bool has[MAX_KERNELS];
             Object *functions[MAX_KERNELS];
+            struct {
+                char name[32];
+                Object *memory;
+            } variables[MAX_VARIABLES];
         } as_module;
         struct {
             Launch launch;
             unsigned arguments_set;
             long long shared_limit;
+            bool allows_large_clusters;
         } as_kernel;
         const char *as_log;
+        size_t as_executable_bytes;
         struct {
             Work *first, *last;
             Object *streams[MAX_FORKS]; /* the origin comes first */
@@ -274,6 +348,9 @@ struct Object {
             bool active, broken;
             const void *thread;
             Object *next_active;
+            Object *blocks;
+            Loan *loans;
+            int executables; /* destroyed ones too, until their last replay has run */
         } as_graph;
     };
 };
@@ -283,17 +360,26 @@ extern long live_objects[KINDS];
 
 Object *create(Kind kind, Object *context, Device *device);
 void adopt(Object *parent, Object *child);
+void set_counted(Object *object, bool counted);
 void stop_counting(Object *object);
 void destroy(Object *object);
 Object *retain(Object *object);
 void release(Object *object);
-Object *slot_of(const void *handle); /* takes no lock */
+Object *slot_of(const void *handle);   /* takes no lock */
+Object *object_of(const void *handle); /* follows a handle that was used again */
 int find(const void *handle, Kind kind, Object **object);
 int destroy_handle(const void *handle, Kind kind);
 Object *create_context(Device *device);
 int activate_context(Object *context);
 void deactivate_context(Object *context);
 int primary_context(Device *device, Object **context);
+void wreck_objects(Object *context);
+Object *per_thread_stream(Object *context);
+
+/* A green context shares its primary context's kernels and events. */
+static inline const Object *family_of(const Object *context) {
+    return context->parent ?: context;
+}
 
 /* Declares `name`, the live object behind a handle, or returns the failure. */
 #define FIND(name, kind, handle) \
@@ -303,16 +389,35 @@ int primary_context(Device *device, Object **context);
 /* ---- memory.c ---- */
 
 int allocate(Kind kind, Object *context, Device *device, size_t size, void **pointer);
-int allocate_on_stream(Object *stream, size_t size, void **pointer);
 int free_now(Kind kind, const void *pointer);
-int free_on_stream(Object *stream, const void *pointer);
+int find_block(Kind kind, const void *pointer, Object **block);
+Object *create_block(Kind kind, Object *context, Device *device, size_t size, Object *predecessor);
+bool can_succeed(const Object *predecessor, size_t size);
+bool fits(const Device *device, size_t size);
+void discard_pages(const Object *memory);
 void finish_free(Object *memory);
 void unmap(Object *memory);
 Object *memory_at(const void *pointer); /* freed blocks too; NULL for ordinary host memory */
 int check_range(const Object *memory, const void *pointer, size_t size);
 int check_owner(const void *pointer, const Device *device);
 int queue_copy(Object *stream, void *destination, const void *source, size_t size);
+int queue_staged_copy(Object *stream, void *destination, const void *source, size_t size);
 int queue_fill(Object *stream, void *destination, const void *pattern, size_t pattern_size, size_t size);
+
+/* ---- pools.c: stream-ordered memory ---- */
+
+Object *default_pool(Device *device);
+int allocate_on_stream(Object *stream, size_t size, void **pointer);
+int allocate_from_pool(Object *pool, Object *stream, size_t size, void **pointer);
+int free_on_stream(Object *stream, const void *pointer);
+void return_to_pool(Object *memory, Place freed_at);
+void trim_pool(Object *pool, uint64_t bytes_to_keep);
+void destroy_pool(Object *pool);
+void trim_pools_after_wait(Device *device, const Place *place); /* NULL for every stream */
+int free_graph_memory(Object *memory);
+int check_graph_memory(const Work *work);
+int claim_graph_memory(const Object *graph, bool frees_first);
+void drop_graph_memory(Object *graph);
 
 /* ---- queue.c: streams, events and the work held on them ---- */
 
@@ -326,6 +431,8 @@ struct Work {
     const void *source;
     size_t size, pattern_size;
     unsigned char pattern[16];
+    void *owned;    /* freed with the work */
+    uint64_t gates; /* one bit for each busy spell that it is, or waits for */
     Launch launch;
     Object *after_stream; /* runs only after that stream's work number `after` */
     uint64_t after;
@@ -336,13 +443,23 @@ struct Work {
 };
 
 extern uint64_t host_ns;
+extern atomic_int lasting_error; /* of a kernel that crashed */
 
 int create_stream(Object *context, Device *device, bool blocking, int priority, Object **stream);
 int destroy_stream(Object *stream);
+void *handle_of(const Object *stream);
+Place end_of(Object *stream);
+bool is_reached(Place place);
+void order_after_place(Object *stream, Place place);
 int submit(Object *stream, const Work *work);
+void run_work(Work *work);
 void drop(Work *work);
 void run_all(const Device *device); /* NULL for every device */
-void run_frees(const Device *device);
+uint64_t begin_busy_spell(Object *stream);
+void end_busy_spell(uint64_t gate);
+void finish_context(const Object *context); /* waits, with none of a wait's other effects */
+void finish_stream(Object *stream);         /* likewise */
+int wait_for_context(Object *context);      /* takes the lock itself, unless idle */
 int wait_for_device(Device *device, bool breaks_every_capture); /* takes the lock itself, unless idle */
 int wait_for_stream(Object *stream, bool block);
 int wait_for_event(Object *event, bool block);
@@ -368,19 +485,40 @@ int break_capture(Object *graph, int status, const char *reason);
 int break_captures(const Device *device); /* NULL for every device */
 int check_unsafe_call(void);
 int check_null_stream(const Object *stream);
+void empty_if_unused(Object *graph);
 Object *instantiate(Object *graph);
+enum { FREES_ON_LAUNCH = 1 }; /* an executable's flag */
 int launch_graph(Object *executable, Object *stream);
+
+/* ---- user_objects.c ---- */
+
+extern _Thread_local bool is_in_destructor;
+extern atomic_int running_destructors;
+
+int create_user_object(void (*destructor)(void *), void *argument, unsigned count, Object **object);
+int release_user_object(Object *object, unsigned count);
+int lend_to_graph(Object *graph, Object *object, unsigned count, bool move);
+int take_from_graph(Object *graph, Object *object, unsigned count);
 
 /* ---- kernels.c ---- */
 
 extern struct LastLaunch {
     Launch launch;
-    const Object *stream;
+    const void *stream;
     int device;
 } last_launch;
 
 int load_module(Object *context, Device *device, const void *image, size_t size, Object **module,
                 const char **log);
+extern const char CORRUPT_IMAGE_LOG[];
+bool is_whole_ptx(const char *text);
+bool has_entry(const char *text, const char *name);
+Object *create_module(Object *context, Device *device, const void *image,
+                      bool (*has_kernel)(const char *image, const char *name));
+void create_variables(Object *module, const char *ptx);
+int module_variable(const Object *module, const char *name, Object **memory);
+int most_threads(const Object *kernel);
+int resident_blocks(const Object *kernel, int threads, size_t shared_memory);
 int unload_module(Object *module);
 int create_kernel(Object *module, const char *name, Object **kernel);
 int module_function(Object *module, const char *name, Object **kernel);

@@ -1,20 +1,33 @@
-/* libcuda, and with -DMUSA_VERSION=... libmusa, whose calls are CUDA's under another prefix. */
+/* libcuda, and with -DMUSA_VERSION=... libmusa, whose calls are CUDA's under another prefix.
+ *
+ * CUDA behaves as an H100 was seen to. Nothing was measured on MUSA, so it forgives none of what only that
+ * measurement allows. */
 #define __CUDA_API_VERSION_INTERNAL /* declares each version of a call under its exported name */
 #include <cuda.h>
 #include <cudaProfiler.h>
+#include <ctype.h>
 #include <dlfcn.h>
+#include <elf.h>
 #include <signal.h>
+#include <sys/resource.h>
 
+#define RESULT(status)                   \
+    ({                                   \
+        int given = (status);            \
+        given ? note_failure(given) : 0; \
+    })
 #include "core.h"
 
 #ifdef MUSA_VERSION
 #define EXPORTED(name) mu##name
 #define BRAND "MUSA"
 #define DRIVER_VERSION MUSA_VERSION
+#define IS_CUDA false
 #else
 #define EXPORTED(name) cu##name
 #define BRAND "CUDA"
 #define DRIVER_VERSION 13020
+#define IS_CUDA true
 #endif
 
 /* Begins a definition that the compiler holds to cuda.h's prototype. */
@@ -26,9 +39,21 @@
     TRY(INJECTED());       \
     REQUIRE(start_status == OK && !forked, CUDA_ERROR_NOT_INITIALIZED)
 
-#define ENTER           \
-    ENTER_WITHOUT_LOCK; \
-    LOCK_SCOPE
+/* For the few calls that still work once a kernel has crashed. */
+#define ENTER_DESPITE_CRASH                                                                                  \
+    ENTER_WITHOUT_LOCK;                                                                                      \
+    LOCK_SCOPE;                                                                                              \
+    RULE(!is_in_destructor, CUDA_ERROR_NOT_PERMITTED, "a user object's destructor may not call the driver"); \
+    wait_for_frees()
+
+#define ENTER            \
+    ENTER_DESPITE_CRASH; \
+    TRY(lasting_error)
+
+#undef FIND
+#define FIND(name, kind, handle) \
+    Object *name;                \
+    TRY(find_in_context(handle, kind, &name))
 
 #define FIND_DEVICE(name, ordinal) \
     Device *name;                  \
@@ -41,6 +66,28 @@
 #define CURRENT_CONTEXT(name) \
     Object *name = current(); \
     TRY(check_context(name))
+
+/* A thread that waits in cuMemFree stalls the others. */
+static int threads_in_free;
+
+static void wait_for_frees(void) {
+    int pauses = 0;
+    while (threads_in_free && pause_waiting(&pauses, false))
+        continue;
+    stop_waiting(pauses, false);
+}
+
+/* A handle from before a reset gives an error until the context is retained again, and then crashes. */
+static int find_in_context(const void *handle, Kind kind, Object **object) {
+    const Object *found = object_of(handle);
+    if (found && found->wrecked) {
+        RULE(found->context->as_context.active, CUDA_ERROR_CONTEXT_IS_DESTROYED,
+             "the %s went with its context", kind_names[found->kind]);
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+        raise(SIGSEGV);
+    }
+    return find(handle, kind, object);
+}
 
 /* ---- Start-up ---- */
 
@@ -59,15 +106,24 @@ static intptr_t current_handle(void) {
     return (intptr_t)current();
 }
 
-static void spell_uuid(const Gpu *gpu, char text[64]) {
-    text += sprintf(text, gpu->mig ? "MIG" : "GPU");
-    for (int i = 0; i < 16; i++)
-        text +=
-            sprintf(text, i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", gpu->uuid[i]);
+/* Either prefix names any device, dashes count for nothing, and what follows a whole UUID is ignored. */
+static bool is_named_by(const Gpu *gpu, const char *text) {
+    int digits = 0;
+    for (; *text && digits < 32; text++) {
+        int nibble = gpu->uuid[digits / 2] >> (digits % 2 ? 0 : 4) & 15;
+        if (*text != '-' && tolower((unsigned char)*text) != "0123456789abcdef"[nibble])
+            return false;
+        digits += *text != '-';
+    }
+    return digits > 0;
 }
 
 static int match_uuid(const char *entry) {
-    return strlen(entry) > strlen("GPU-") ? match_prefix(entry, spell_uuid) : -1;
+    int found = -1, count = 0;
+    for (int i = 0; i < gpu_count && (!strncmp(entry, "GPU-", 4) || !strncmp(entry, "MIG-", 4)); i++)
+        if (is_named_by(&gpus[i], entry + 4))
+            found = i, count++;
+    return count == 1 ? found : -1;
 }
 
 static int compare_by_pci(const void *first, const void *second) {
@@ -75,13 +131,13 @@ static int compare_by_pci(const void *first, const void *second) {
 }
 
 static int select_devices(void) {
-    bool is_cuda = !strcmp(BRAND, "CUDA");
-    MaskRules rules = {is_cuda ? match_uuid : NULL, .loose_numbers = true, .on_repeat = REPEAT_IS_ERROR};
+    MaskRules rules = {IS_CUDA ? match_uuid : NULL, .loose_numbers = true, .numbers_wrap = IS_CUDA,
+                       .one_kind = true, .on_repeat = REPEAT_IS_ERROR};
     int order[MAX_DEVICES];
     int count = gpu_count;
     for (int i = 0; i < count; i++)
         order[i] = i;
-    if (is_cuda && !strcmp(getenv("CUDA_DEVICE_ORDER") ?: "", "PCI_BUS_ID"))
+    if (IS_CUDA && !strcmp(getenv("CUDA_DEVICE_ORDER") ?: "", "PCI_BUS_ID"))
         qsort(order, count, sizeof *order, compare_by_pci);
     TRY(apply_mask(getenv(BRAND "_VISIBLE_DEVICES"), &rules, order, &count));
     for (int i = 0; i < count; i++)
@@ -94,9 +150,8 @@ const Vendor vendor = {
     .select_devices = select_devices,
     .current = current_handle,
     .reads_elf = true,
-#ifndef MUSA_VERSION
-    .reads_ptx = true,
-#endif
+    .reuses_addresses = IS_CUDA,
+    .shares_pinned_memory = IS_CUDA,
 };
 
 API(Init)(unsigned flags) {
@@ -105,7 +160,7 @@ API(Init)(unsigned flags) {
         raise(SIGSEGV); /* as the real driver does */
     REQUIRE(!forked, CUDA_ERROR_NOT_INITIALIZED);
     REQUIRE(!flags, BAD_VALUE);
-    return start();
+    return RESULT(start());
 }
 
 API(DriverGetVersion)(int *version) {
@@ -134,18 +189,32 @@ static const struct {
     ERROR(ERROR_INVALID_CONTEXT, "invalid context"),
     ERROR(ERROR_NO_BINARY_FOR_GPU, "the image has no code for this device"),
     ERROR(ERROR_INVALID_PTX, "the PTX did not compile"),
+    ERROR(ERROR_UNSUPPORTED_PTX_VERSION, "the PTX is newer than the driver"),
+    ERROR(ERROR_CONTAINED, "an error was contained"),
     ERROR(ERROR_OPERATING_SYSTEM, "a system call failed"),
     ERROR(ERROR_INVALID_HANDLE, "invalid handle"),
     ERROR(ERROR_ILLEGAL_STATE, "not allowed in this state"),
     ERROR(ERROR_NOT_FOUND, "the name was not found"),
     ERROR(ERROR_NOT_READY, "not ready"),
     ERROR(ERROR_ILLEGAL_ADDRESS, "illegal memory access"),
+    ERROR(ERROR_LAUNCH_OUT_OF_RESOURCES, "too many resources were requested"),
+    ERROR(ERROR_LAUNCH_TIMEOUT, "the launch timed out"),
     ERROR(ERROR_CONTEXT_IS_DESTROYED, "the context was destroyed"),
+    ERROR(ERROR_ASSERT, "an assertion failed"),
+    ERROR(ERROR_HARDWARE_STACK_ERROR, "a stack error"),
+    ERROR(ERROR_ILLEGAL_INSTRUCTION, "an illegal instruction"),
+    ERROR(ERROR_MISALIGNED_ADDRESS, "a misaligned address"),
+    ERROR(ERROR_INVALID_ADDRESS_SPACE, "the wrong address space"),
+    ERROR(ERROR_INVALID_PC, "an invalid program counter"),
     ERROR(ERROR_LAUNCH_FAILED, "the launch failed"),
+    ERROR(ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, "too many blocks for a cooperative launch"),
+    ERROR(ERROR_TENSOR_MEMORY_LEAK, "tensor memory was not released"),
+    ERROR(ERROR_NOT_PERMITTED, "not permitted"),
     ERROR(ERROR_NOT_SUPPORTED, "not supported"),
     ERROR(ERROR_SYSTEM_NOT_READY, "the system is not ready"),
     ERROR(ERROR_SYSTEM_DRIVER_MISMATCH, "the library and the kernel module differ"),
     ERROR(ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, "this device has no forward compatibility"),
+    ERROR(ERROR_MPS_CLIENT_TERMINATED, "the MPS server ended this client"),
     ERROR(ERROR_STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture"),
     ERROR(ERROR_STREAM_CAPTURE_INVALIDATED, "an earlier error broke the capture"),
     ERROR(ERROR_STREAM_CAPTURE_MERGE, "two captures would merge"),
@@ -155,6 +224,8 @@ static const struct {
     ERROR(ERROR_STREAM_CAPTURE_IMPLICIT, "the null stream would depend on a capture"),
     ERROR(ERROR_CAPTURED_EVENT, "the event was recorded in a capture"),
     ERROR(ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began on another thread"),
+    ERROR(ERROR_EXTERNAL_DEVICE, "an external device failed"),
+    ERROR(ERROR_INVALID_CLUSTER_SIZE, "invalid cluster size"),
     ERROR(ERROR_UNKNOWN, "unknown error"),
 };
 
@@ -229,6 +300,8 @@ static long long attribute_value(const Gpu *gpu, CUdevice_attribute attribute) {
         ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR, gpu->major);
         ATTRIBUTE(COMPUTE_CAPABILITY_MINOR, gpu->minor);
         ATTRIBUTE(UNIFIED_ADDRESSING, 1);
+        ATTRIBUTE(COOPERATIVE_LAUNCH, IS_CUDA && gpu->major >= 6);
+        ATTRIBUTE(CLUSTER_LAUNCH, IS_CUDA && gpu->major >= 9);
         ATTRIBUTE(MEMORY_POOLS_SUPPORTED, number_setting("MEMORY_POOLS", 1));
     default:
         return 0;
@@ -280,7 +353,7 @@ API(DeviceGetUuid)(CUuuid *uuid, CUdevice ordinal) {
 API(DeviceGetPCIBusId)(char *text, int size, CUdevice ordinal) {
     ENTER_WITHOUT_LOCK;
     FIND_DEVICE(device, ordinal);
-    return describe_pci(device->gpu, text, size, true);
+    return RESULT(describe_pci(device->gpu, text, size, true));
 }
 
 API(DeviceCanAccessPeer)(int *result, CUdevice ordinal, CUdevice peer_ordinal) {
@@ -293,15 +366,27 @@ API(DeviceCanAccessPeer)(int *result, CUdevice ordinal, CUdevice peer_ordinal) {
 
 /* ---- Contexts ---- */
 
-static int check_context(const Object *context) {
+/* A primary context can be made current even after a reset. */
+static int check_selectable(const Object *context) {
     RULE(context, BAD_CONTEXT, "no context is current on this thread");
     RULE(slot_of(context) && context->kind == CONTEXT, BAD_CONTEXT, "%p is no context", (void *)context);
-    RULE(context->as_context.active, CUDA_ERROR_CONTEXT_IS_DESTROYED,
-         "the context was destroyed or released");
+    RULE(context->alive, CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context was destroyed");
     return OK;
 }
 
-static int check_is_current(const Object *object) {
+static int check_context(const Object *context) {
+    TRY(check_selectable(context));
+    REQUIRE(context->as_context.active, CUDA_ERROR_CONTEXT_IS_DESTROYED); /* another library can cause this */
+    return OK;
+}
+
+static int check_any_is_current_on_musa(void) {
+    return IS_CUDA ? OK : check_context(current());
+}
+
+static int check_is_current_on_musa(const Object *object) {
+    if (IS_CUDA)
+        return OK;
     CURRENT_CONTEXT(context);
     RULE(object->context == context, BAD_HANDLE,
          "the %s belongs to a context on device %d, but another one, on device %d, is current",
@@ -323,12 +408,25 @@ API(DevicePrimaryCtxRetain)(CUcontext *context, CUdevice ordinal) {
     return OK;
 }
 
+static void reset(Object *context) {
+    wreck_objects(context);
+    deactivate_context(context);
+}
+
+API(DevicePrimaryCtxReset_v2)(CUdevice ordinal) {
+    ENTER;
+    FIND_DEVICE(device, ordinal);
+    if (device->primary)
+        reset(device->primary);
+    return OK;
+}
+
 API(DevicePrimaryCtxRelease_v2)(CUdevice ordinal) {
     ENTER;
     FIND_DEVICE(device, ordinal);
     RULE(device->retains, BAD_CONTEXT, "the primary context was released more often than retained");
     if (!--device->retains)
-        deactivate_context(device->primary);
+        reset(device->primary);
     return OK;
 }
 
@@ -336,7 +434,7 @@ API(DevicePrimaryCtxGetState)(CUdevice ordinal, unsigned *flags, int *active) {
     ENTER;
     FIND_DEVICE(device, ordinal);
     *flags = 0;
-    *active = device->retains > 0;
+    *active = device->primary && device->primary->as_context.active;
     return OK;
 }
 
@@ -347,7 +445,7 @@ API(CtxCreate_v2)(CUcontext *result, unsigned flags, CUdevice ordinal) {
     Object *context = create_context(device);
     activate_context(context);
     *result = (CUcontext)context;
-    return push(context);
+    return RESULT(push(context));
 }
 
 API(CtxCreate_v3)(CUcontext *result, CUexecAffinityParam *affinity, int count, unsigned flags,
@@ -364,7 +462,7 @@ API(CtxDestroy_v2)(CUcontext handle) {
     FIND(context, CONTEXT, handle);
     RULE(context != context->device->primary, BAD_CONTEXT, "a primary context is released, not destroyed");
     stack.depth -= current() == context;
-    deactivate_context(context);
+    reset(context);
     destroy(retain(context)); /* its objects still point to the slot */
     return OK;
 }
@@ -381,7 +479,7 @@ API(CtxSetCurrent)(CUcontext context) {
         stack.depth -= stack.depth > 0;
         return OK;
     }
-    TRY(check_context((Object *)context));
+    TRY(check_selectable((Object *)context));
     stack.depth += !stack.depth;
     stack.contexts[stack.depth] = (Object *)context;
     return OK;
@@ -389,8 +487,8 @@ API(CtxSetCurrent)(CUcontext context) {
 
 API(CtxPushCurrent_v2)(CUcontext context) {
     ENTER_WITHOUT_LOCK;
-    TRY(check_context((Object *)context));
-    return push((Object *)context);
+    TRY(check_selectable((Object *)context));
+    return RESULT(push((Object *)context));
 }
 
 API(CtxPopCurrent_v2)(CUcontext *context) {
@@ -410,32 +508,42 @@ API(CtxGetDevice)(CUdevice *ordinal) {
     return OK;
 }
 
+/* Set where the H100 hung. Its cause is unknown, so this is all that the hang was seen to need. */
+static atomic_bool freed_behind_ended_thread;
+
+static int synchronize(Object *context) {
+    TRY(check_context(context));
+    RULE(!freed_behind_ended_thread || !atomic_exchange(&freed_behind_ended_thread, false), TIMED_OUT,
+         "a block was freed behind an event of an ended thread's stream, so the wait would never end");
+    return wait_for_context(context);
+}
+
 API(CtxSynchronize)(void) {
     ENTER_WITHOUT_LOCK;
-    CURRENT_CONTEXT(context);
-    return wait_for_device(context->device, false);
+    return RESULT(synchronize(current()));
 }
 
 API(ProfilerStart)(void) {
-    ENTER_WITHOUT_LOCK;
-    return check_context(current());
+    ENTER;
+    CURRENT_CONTEXT(context);
+    return RESULT(check_unsafe_call());
 }
 
 API(ProfilerStop)(void) {
-    ENTER_WITHOUT_LOCK;
-    return check_context(current());
+    ENTER;
+    CURRENT_CONTEXT(context);
+    return RESULT(check_unsafe_call());
 }
 
 /* ---- Streams and events ---- */
 
-enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
+enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5, STREAM_BYTES = IS_CUDA ? 576 << 10 : 0 };
 
 static int find_stream(CUstream handle, Object **stream) {
     if (handle && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD)
-        return find(handle, STREAM, stream);
+        return find_in_context(handle, STREAM, stream);
     CURRENT_CONTEXT(context);
-    *stream =
-        handle == CU_STREAM_PER_THREAD ? context->as_context.thread_stream : context->as_context.null_stream;
+    *stream = handle == CU_STREAM_PER_THREAD ? per_thread_stream(context) : context->as_context.null_stream;
     return OK;
 }
 
@@ -449,12 +557,29 @@ API(CtxGetStreamPriorityRange)(int *least, int *greatest) {
     return OK;
 }
 
+/* A destroyed stream's device memory is never returned. It goes, with the handle, to the next stream. */
+static int create_stream_in(Object *context, unsigned flags, int priority, CUstream *handle) {
+    Device *device = context->device;
+    Object *stream, *spare = device->spare_handles;
+    REQUIRE(handle && flags <= CU_STREAM_NON_BLOCKING, BAD_VALUE);
+    REQUIRE(spare || fits(device, STREAM_BYTES), OUT_OF_MEMORY);
+    create_stream(context, device, !flags, clamp(priority, GREATEST_PRIORITY, LEAST_PRIORITY), &stream);
+    if (spare) {
+        device->spare_handles = spare->next_free;
+        spare->next_free = NULL;
+        spare->heir = stream;
+        stream->as_stream.inherited = spare;
+    } else {
+        device->used += STREAM_BYTES;
+    }
+    *handle = handle_of(stream);
+    return OK;
+}
+
 API(StreamCreateWithPriority)(CUstream *stream, unsigned flags, int priority) {
     ENTER;
     CURRENT_CONTEXT(context);
-    REQUIRE(flags <= CU_STREAM_NON_BLOCKING, BAD_VALUE);
-    priority = clamp(priority, GREATEST_PRIORITY, LEAST_PRIORITY);
-    return create_stream(context, context->device, !flags, priority, (Object **)stream);
+    return RESULT(create_stream_in(context, flags, priority, stream));
 }
 
 API(StreamCreate)(CUstream *stream, unsigned flags) {
@@ -464,7 +589,13 @@ API(StreamCreate)(CUstream *stream, unsigned flags) {
 API(StreamDestroy_v2)(CUstream handle) {
     ENTER;
     FIND(stream, STREAM, handle);
-    return destroy_stream(stream);
+    if (!IS_CUDA || stream->as_stream.capture)
+        return RESULT(destroy_stream(stream));
+    Object *spare = stream->as_stream.inherited ?: retain(stream);
+    spare->heir = NULL;
+    spare->next_free = stream->device->spare_handles;
+    stream->device->spare_handles = spare;
+    return RESULT(destroy_stream(stream));
 }
 
 API(StreamGetCtx)(CUstream handle, CUcontext *context) {
@@ -489,15 +620,17 @@ API(StreamGetFlags)(CUstream handle, unsigned *flags) {
 }
 
 API(StreamQuery)(CUstream handle) {
+    if (IS_CUDA && forked && start_status == OK)
+        return OK;
     ENTER;
     FIND_STREAM(stream, handle);
-    return wait_for_stream(stream, false);
+    return RESULT(wait_for_stream(stream, false));
 }
 
 API(StreamSynchronize)(CUstream handle) {
     ENTER;
     FIND_STREAM(stream, handle);
-    return wait_for_stream(stream, true);
+    return RESULT(wait_for_stream(stream, true));
 }
 
 API(StreamWaitEvent)(CUstream stream_handle, CUevent event_handle, unsigned flags) {
@@ -505,46 +638,50 @@ API(StreamWaitEvent)(CUstream stream_handle, CUevent event_handle, unsigned flag
     FIND_STREAM(stream, stream_handle);
     FIND(event, EVENT, event_handle);
     REQUIRE(!flags, BAD_VALUE);
-    return queue_event_wait(stream, event);
+    return RESULT(queue_event_wait(stream, event));
 }
 
 API(EventCreate)(CUevent *event, unsigned flags) {
     ENTER;
     CURRENT_CONTEXT(context);
     REQUIRE(flags <= (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS), BAD_VALUE);
-    *event = (CUevent)create_event(context, context->device, !(flags & CU_EVENT_DISABLE_TIMING));
+    Object *created = create_event(context, context->device, !(flags & CU_EVENT_DISABLE_TIMING));
+    created->as_event.sleeps = flags & CU_EVENT_BLOCKING_SYNC;
+    *event = (CUevent)created;
     return OK;
 }
 
-API(EventDestroy_v2)(CUevent event) {
+API(EventDestroy_v2)(CUevent handle) {
     ENTER;
-    return destroy_handle(event, EVENT);
+    FIND(event, EVENT, handle);
+    destroy(event);
+    return OK;
 }
 
 API(EventRecord)(CUevent event_handle, CUstream stream_handle) {
     ENTER;
     FIND(event, EVENT, event_handle);
     FIND_STREAM(stream, stream_handle);
-    return record_event(event, stream);
+    return RESULT(record_event(event, stream));
 }
 
 API(EventQuery)(CUevent handle) {
     ENTER;
     FIND(event, EVENT, handle);
-    return wait_for_event(event, false);
+    return RESULT(wait_for_event(event, false));
 }
 
 API(EventSynchronize)(CUevent handle) {
     ENTER;
     FIND(event, EVENT, handle);
-    return wait_for_event(event, true);
+    return RESULT(wait_for_event(event, true));
 }
 
 API(EventElapsedTime)(float *milliseconds, CUevent begin_handle, CUevent end_handle) {
     ENTER;
     FIND(begin, EVENT, begin_handle);
     FIND(end, EVENT, end_handle);
-    return elapsed_ms(begin, end, milliseconds);
+    return RESULT(elapsed_ms(begin, end, milliseconds));
 }
 
 /* ---- Memory ---- */
@@ -568,98 +705,179 @@ API(MemGetInfo)(unsigned *free_bytes, unsigned *total_bytes) {
 static int allocate_here(Kind kind, size_t size, void *pointer) {
     CURRENT_CONTEXT(context);
     TRY(check_unsafe_call());
+    if (IS_CUDA && kind == HOST_MEMORY && pointer && !size) {
+        *(void **)pointer = NULL;
+        return OK;
+    }
     return allocate(kind, context, context->device, size, pointer);
 }
 
+/* It waits for all of the context's work first, unless the block is stream-ordered. */
 static int free_here(Kind kind, void *pointer) {
-    CURRENT_CONTEXT(context);
+    TRY(check_any_is_current_on_musa());
     TRY(check_unsafe_call());
-    return pointer ? free_now(kind, pointer) : OK;
+    if (!pointer)
+        return OK;
+    if (current())
+        TRY(check_context(current()));
+    Object *memory;
+    TRY(find_block(kind, pointer, &memory));
+    if (IS_CUDA && !memory->as_memory.pool && !memory->as_memory.graph) {
+        threads_in_free++;
+        finish_context(family_of(memory->context));
+        threads_in_free--;
+        TRY(lasting_error);
+    }
+    return free_now(kind, pointer);
 }
 
 API(MemAlloc_v2)(CUdeviceptr *pointer, size_t size) {
     ENTER;
-    return allocate_here(MEMORY, size, pointer);
+    return RESULT(allocate_here(MEMORY, size, pointer));
 }
 
 API(MemFree_v2)(CUdeviceptr pointer) {
     ENTER;
-    return free_here(MEMORY, (void *)pointer);
+    return RESULT(free_here(MEMORY, (void *)pointer));
 }
 
 API(MemHostAlloc)(void **pointer, size_t size, unsigned flags) {
     ENTER;
-    return allocate_here(HOST_MEMORY, size, pointer);
+    return RESULT(allocate_here(HOST_MEMORY, size, pointer));
 }
 
 API(MemFreeHost)(void *pointer) {
     ENTER;
-    return free_here(HOST_MEMORY, pointer);
+    return RESULT(free_here(HOST_MEMORY, pointer));
+}
+
+static int allocate_ordered(CUdeviceptr *pointer, size_t size, Object *pool, Object *stream) {
+    REQUIRE(number_setting("MEMORY_POOLS", 1), CUDA_ERROR_NOT_SUPPORTED);
+    if (!stream->as_stream.capture)
+        TRY(check_unsafe_call());
+    if (IS_CUDA && pointer && !size) {
+        *pointer = 0;
+        return OK;
+    }
+    return allocate_from_pool(pool, stream, size, (void **)pointer);
 }
 
 API(MemAllocAsync)(CUdeviceptr *pointer, size_t size, CUstream handle) {
     ENTER;
-    CURRENT_CONTEXT(context);
+    TRY(check_any_is_current_on_musa());
     FIND_STREAM(stream, handle);
-    REQUIRE(number_setting("MEMORY_POOLS", 1), CUDA_ERROR_NOT_SUPPORTED);
-    return allocate_on_stream(stream, size, (void **)pointer);
+    return RESULT(allocate_ordered(pointer, size, default_pool(stream->device), stream));
 }
 
 API(MemFreeAsync)(CUdeviceptr pointer, CUstream handle) {
     ENTER;
-    CURRENT_CONTEXT(context);
+    TRY(check_any_is_current_on_musa());
     FIND_STREAM(stream, handle);
     REQUIRE(number_setting("MEMORY_POOLS", 1), CUDA_ERROR_NOT_SUPPORTED);
-    return free_on_stream(stream, (void *)pointer);
+    if (IS_CUDA && !pointer)
+        return OK;
+    const Object *memory = memory_at((void *)pointer), *capture = stream->as_stream.capture;
+    if (!capture)
+        TRY(check_unsafe_call());
+    RULE(!IS_CUDA || !capture || !memory || memory->as_memory.graph == capture, BAD_VALUE,
+         "a capture cannot free memory from outside it");
+    if (IS_CUDA && !is_reached((Place){stream, stream->as_stream.waits_for_ended_thread}))
+        freed_behind_ended_thread = true;
+    return RESULT(free_on_stream(stream, (void *)pointer));
+}
+
+static const Object *live_memory_at(CUdeviceptr pointer) {
+    const Object *memory = memory_at((void *)pointer);
+    bool is_inside = memory && (char *)pointer < memory->as_memory.base + memory->as_memory.size;
+    return is_inside && memory->alive ? memory : NULL;
+}
+
+#define POINTER_ATTRIBUTE(name, type, known, otherwise)      \
+    case CU_POINTER_ATTRIBUTE_##name:                        \
+        *(type *)value = memory ? (type)(known) : otherwise; \
+        return OK
+
+static int describe_pointer(void *value, CUpointer_attribute attribute, CUdeviceptr pointer) {
+    const Object *memory = live_memory_at(pointer);
+    switch (attribute) {
+        POINTER_ATTRIBUTE(CONTEXT, void *, memory->as_memory.pool ? NULL : memory->context, NULL);
+        POINTER_ATTRIBUTE(MEMORY_TYPE, unsigned,
+                          memory->kind == MEMORY ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST, 0);
+        POINTER_ATTRIBUTE(DEVICE_POINTER, CUdeviceptr, pointer, 0);
+        POINTER_ATTRIBUTE(HOST_POINTER, CUdeviceptr, memory->kind == HOST_MEMORY ? pointer : 0, 0);
+        POINTER_ATTRIBUTE(BUFFER_ID, unsigned long long, memory->id, 0);
+        POINTER_ATTRIBUTE(IS_MANAGED, unsigned, 0, 0);
+        POINTER_ATTRIBUTE(DEVICE_ORDINAL, int, memory->device->index, CU_DEVICE_INVALID);
+        POINTER_ATTRIBUTE(RANGE_START_ADDR, void *, memory->as_memory.base, NULL);
+        POINTER_ATTRIBUTE(RANGE_SIZE, size_t, memory->as_memory.size, 0);
+        POINTER_ATTRIBUTE(MEMPOOL_HANDLE, void *, memory->as_memory.pool, NULL);
+    default:
+        return BAD_VALUE;
+    }
 }
 
 API(PointerGetAttribute)(void *value, CUpointer_attribute attribute, CUdeviceptr pointer) {
-    ENTER;
-    const Object *memory = memory_at((void *)pointer);
-    REQUIRE(memory && memory->alive, BAD_VALUE);
-    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
-        *(int *)value = memory->device->index;
-    else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-        *(unsigned *)value = memory->kind == MEMORY ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
-    else
-        return BAD_VALUE;
-    return OK;
+    ENTER_DESPITE_CRASH;
+    REQUIRE(value && live_memory_at(pointer), BAD_VALUE);
+    return RESULT(describe_pointer(value, attribute, pointer));
 }
 
+static bool is_on_device(const Object *memory) {
+    return memory && memory->kind == MEMORY;
+}
+
+/* Only a copy that the device can do alone is asynchronous. A small one from pageable memory is staged. */
 API(MemcpyAsync)(CUdeviceptr destination, CUdeviceptr source, size_t size, CUstream handle) {
+    enum { LARGEST_STAGED = 64 << 10 };
     ENTER;
-    CURRENT_CONTEXT(context);
+    TRY(check_any_is_current_on_musa());
     FIND_STREAM(stream, handle);
-    return queue_copy(stream, (void *)destination, (void *)source, size);
+    const Object *to = memory_at((void *)destination), *from = memory_at((void *)source);
+    bool is_direct = to && from && (is_on_device(to) || is_on_device(from));
+    if (!IS_CUDA || is_direct || !size || stream->as_stream.capture)
+        return RESULT(queue_copy(stream, (void *)destination, (void *)source, size));
+    if (is_on_device(to) && size <= LARGEST_STAGED)
+        return RESULT(queue_staged_copy(stream, (void *)destination, (void *)source, size));
+    TRY(queue_copy(stream, (void *)destination, (void *)source, size));
+    finish_stream(stream);
+    return RESULT(lasting_error);
 }
 
 API(MemcpyPeerAsync)(CUdeviceptr destination, CUcontext destination_handle, CUdeviceptr source,
                      CUcontext source_handle, size_t size, CUstream handle) {
     ENTER;
-    CURRENT_CONTEXT(context);
+    TRY(check_any_is_current_on_musa());
     FIND_STREAM(stream, handle);
     FIND(destination_context, CONTEXT, destination_handle);
     FIND(source_context, CONTEXT, source_handle);
+    if (stream->as_stream.capture)
+        return RESULT(break_capture(stream->as_stream.capture, CAPTURE_UNSUPPORTED, "a peer copy"));
     TRY(check_owner((void *)destination, destination_context->device));
     TRY(check_owner((void *)source, source_context->device));
-    return queue_copy(stream, (void *)destination, (void *)source, size);
+    return RESULT(queue_copy(stream, (void *)destination, (void *)source, size));
 }
 
 API(MemsetD8Async)(CUdeviceptr destination, unsigned char byte, size_t size, CUstream handle) {
     ENTER;
-    CURRENT_CONTEXT(context);
+    TRY(check_any_is_current_on_musa());
     FIND_STREAM(stream, handle);
-    return queue_fill(stream, (void *)destination, &byte, 1, size);
+    return RESULT(queue_fill(stream, (void *)destination, &byte, 1, size));
 }
 
 /* ---- Modules and kernels ---- */
+
+#include "cuda_images.h"
 
 API(ModuleLoadDataEx)(CUmodule *module, const void *image, unsigned count, CUjit_option *options,
                       void **values) {
     ENTER;
     CURRENT_CONTEXT(context);
-    const char *log;
-    int status = load_module(context, context->device, image, SIZE_MAX, (Object **)module, &log);
+    REQUIRE(module && image, BAD_VALUE);
+    if (IS_CUDA)
+        finish_context(family_of(context));
+    const char *log = "";
+    int status = IS_CUDA ? load_image(context, image, (Object **)module, &log)
+                         : load_module(context, context->device, image, SIZE_MAX, (Object **)module, &log);
     char *buffer = NULL;
     void **size = NULL;
     for (unsigned i = 0; i < count; i++) {
@@ -672,7 +890,7 @@ API(ModuleLoadDataEx)(CUmodule *module, const void *image, unsigned count, CUjit
         snprintf(buffer, (uintptr_t)*size, "%s", log);
         *size = (void *)strlen(buffer);
     }
-    return status;
+    return RESULT(status);
 }
 
 API(ModuleLoadData)(CUmodule *module, const void *image) {
@@ -682,15 +900,33 @@ API(ModuleLoadData)(CUmodule *module, const void *image) {
 API(ModuleUnload)(CUmodule handle) {
     ENTER;
     FIND(module, MODULE, handle);
-    TRY(check_is_current(module));
-    return unload_module(module);
+    TRY(check_is_current_on_musa(module));
+    TRY(check_unsafe_call());
+    if (IS_CUDA)
+        finish_context(family_of(module->context));
+    return RESULT(lasting_error ?: unload_module(module));
 }
 
 API(ModuleGetFunction)(CUfunction *function, CUmodule handle, const char *name) {
     ENTER;
     FIND(module, MODULE, handle);
-    TRY(check_is_current(module));
-    return module_function(module, name, (Object **)function);
+    TRY(check_is_current_on_musa(module));
+    REQUIRE(name && *name, BAD_VALUE);
+    return RESULT(module_function(module, name, (Object **)function));
+}
+
+API(ModuleGetGlobal_v2)(CUdeviceptr *pointer, size_t *size, CUmodule handle, const char *name) {
+    ENTER;
+    FIND(module, MODULE, handle);
+    CURRENT_CONTEXT(context); /* not measured without one */
+    REQUIRE(name && *name, BAD_VALUE);
+    Object *memory;
+    TRY(module_variable(module, name, &memory));
+    if (pointer)
+        *pointer = (CUdeviceptr)memory->as_memory.base;
+    if (size)
+        *size = memory->as_memory.size;
+    return OK;
 }
 
 API(FuncGetParamInfo)(CUfunction handle, size_t index, size_t *offset, size_t *size) {
@@ -704,24 +940,131 @@ API(FuncGetParamInfo)(CUfunction handle, size_t index, size_t *offset, size_t *s
     return OK;
 }
 
+#define FUNCTION_ATTRIBUTE(name, figure) \
+    case CU_FUNC_ATTRIBUTE_##name:       \
+        *value = figure;                 \
+        return OK
+
+API(FuncGetAttribute)(int *value, CUfunction_attribute attribute, CUfunction handle) {
+    ENTER;
+    FIND(function, KERNEL, handle);
+    REQUIRE(value, BAD_VALUE);
+    const Kernel *kernel = function->as_kernel.launch.kernel;
+    int constant_bytes = kernel->launch_bounds ? 4 : 0;
+    switch (attribute) {
+        FUNCTION_ATTRIBUTE(MAX_THREADS_PER_BLOCK, most_threads(function));
+        FUNCTION_ATTRIBUTE(SHARED_SIZE_BYTES, kernel->static_shared_memory);
+        FUNCTION_ATTRIBUTE(CONST_SIZE_BYTES, constant_bytes);
+        FUNCTION_ATTRIBUTE(LOCAL_SIZE_BYTES, 0);
+        FUNCTION_ATTRIBUTE(NUM_REGS, kernel->registers);
+        FUNCTION_ATTRIBUTE(MAX_DYNAMIC_SHARED_SIZE_BYTES, function->as_kernel.shared_limit);
+        FUNCTION_ATTRIBUTE(REQUIRED_CLUSTER_WIDTH, kernel->cluster);
+        FUNCTION_ATTRIBUTE(REQUIRED_CLUSTER_HEIGHT, kernel->cluster > 0);
+        FUNCTION_ATTRIBUTE(REQUIRED_CLUSTER_DEPTH, kernel->cluster > 0);
+        FUNCTION_ATTRIBUTE(NON_PORTABLE_CLUSTER_SIZE_ALLOWED, function->as_kernel.allows_large_clusters);
+    default:
+        return RESULT(BAD_VALUE);
+    }
+}
+
 API(FuncSetAttribute)(CUfunction handle, CUfunction_attribute attribute, int value) {
     ENTER;
     FIND(function, KERNEL, handle);
+    if (IS_CUDA && attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
+        function->as_kernel.allows_large_clusters = value;
+        return OK;
+    }
+    long long room =
+        function->device->gpu->shared_optin - function->as_kernel.launch.kernel->static_shared_memory;
     REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, BAD_VALUE);
-    REQUIRE(value >= 0 && value <= function->device->gpu->shared_optin, BAD_VALUE);
+    REQUIRE(value >= 0 && value <= room, BAD_VALUE);
     function->as_kernel.shared_limit = value;
     return OK;
 }
 
-API(LaunchKernel)(CUfunction function_handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                  unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_memory,
-                  CUstream stream_handle, void **arguments, void **extra) {
+API(OccupancyMaxActiveBlocksPerMultiprocessor)(int *blocks, CUfunction handle, int threads,
+                                               size_t shared_memory) {
     ENTER;
+    FIND(function, KERNEL, handle);
+    CURRENT_CONTEXT(context); /* not measured without one */
+    REQUIRE(blocks && threads > 0, BAD_VALUE);
+    *blocks = resident_blocks(function, threads, shared_memory);
+    return OK;
+}
+
+API(OccupancyMaxPotentialBlockSize)(int *grid, int *block, CUfunction handle,
+                                    CUoccupancyB2DSize shared_for_block, size_t shared_memory, int limit) {
+    ENTER;
+    FIND(function, KERNEL, handle);
+    CURRENT_CONTEXT(context);
+    REQUIRE(grid && block && !shared_for_block && limit >= 0, BAD_VALUE);
+    const Gpu *gpu = function->device->gpu;
+    int most_resident = *grid = *block = 0;
+    for (int threads = clamp(limit ?: INT32_MAX, 1, most_threads(function)); threads > 0;
+         threads -= gpu->warp_size) {
+        int blocks = resident_blocks(function, threads, shared_memory);
+        if (blocks * threads > most_resident) {
+            most_resident = blocks * threads;
+            *block = threads;
+            *grid = blocks * gpu->multiprocessors;
+        }
+    }
+    return OK;
+}
+
+static int check_geometry(const Object *function, Launch *launch) {
+    const Gpu *gpu = function->device->gpu;
+    const Kernel *kernel = function->as_kernel.launch.kernel;
+    if (kernel->cluster && !launch->cluster[0])
+        memcpy(launch->cluster, (unsigned[]){kernel->cluster, 1, 1}, sizeof launch->cluster);
+    double blocks = 1, cluster = 1, threads = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        unsigned span = launch->cluster[axis];
+        REQUIRE(!launch->cluster[0] || (span && launch->grid[axis] % span == 0),
+                CUDA_ERROR_INVALID_CLUSTER_SIZE);
+        blocks *= launch->grid[axis];
+        threads *= launch->block[axis];
+        cluster *= span;
+    }
+    REQUIRE(!cluster || gpu->major >= 9, CUDA_ERROR_INVALID_CLUSTER_SIZE);
+    REQUIRE(cluster <= (function->as_kernel.allows_large_clusters ? 16 : 8), CUDA_ERROR_INVALID_CLUSTER_SIZE);
+    if (launch->cooperative && threads && threads <= most_threads(function))
+        REQUIRE(blocks <= resident_blocks(function, threads, launch->shared_memory) * gpu->multiprocessors,
+                CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
+    return OK;
+}
+
+static int launch_function(CUfunction function_handle, CUstream stream_handle, Launch launch,
+                           void **arguments, void **extra) {
+    enum { NODE_HOST_BYTES = 6656 };
     FIND(function, KERNEL, function_handle);
-    TRY(check_is_current(function));
+    TRY(check_is_current_on_musa(function));
     FIND_STREAM(stream, stream_handle);
+    int status =
+        check_geometry(function, &launch) ?: launch_with_pointers(function, stream, launch, arguments, extra);
+    Object *capture = stream->as_stream.capture;
+    if (capture && status)
+        capture->as_graph.broken = true;
+    else if (capture && IS_CUDA)
+        capture->as_graph.last->owned = memset(malloc(NODE_HOST_BYTES), 1, NODE_HOST_BYTES);
+    return status;
+}
+
+API(LaunchKernel)(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                  unsigned block_y, unsigned block_z, unsigned shared_memory, CUstream stream,
+                  void **arguments, void **extra) {
+    ENTER;
     Launch launch = {NULL, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_memory};
-    return launch_with_pointers(function, stream, launch, arguments, extra);
+    return RESULT(launch_function(function, stream, launch, arguments, extra));
+}
+
+API(LaunchCooperativeKernel)(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                             unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_memory,
+                             CUstream stream, void **arguments) {
+    ENTER;
+    Launch launch = {
+        NULL, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_memory, .cooperative = true};
+    return RESULT(launch_function(function, stream, launch, arguments, NULL));
 }
 
 /* ---- Graphs ---- */
@@ -729,61 +1072,80 @@ API(LaunchKernel)(CUfunction function_handle, unsigned grid_x, unsigned grid_y, 
 API(StreamBeginCapture_v2)(CUstream handle, CUstreamCaptureMode mode) {
     ENTER;
     FIND_STREAM(stream, handle);
-    return begin_capture(stream, mode);
+    return RESULT(begin_capture(stream, mode));
 }
 
 API(StreamEndCapture)(CUstream handle, CUgraph *graph) {
     ENTER;
     FIND_STREAM(stream, handle);
-    return end_capture(stream, (Object **)graph);
+    return RESULT(end_capture(stream, (Object **)graph));
 }
 
 API(StreamIsCapturing)(CUstream handle, CUstreamCaptureStatus *status) {
     ENTER;
     FIND_STREAM(stream, handle);
-    return query_capture(stream, (int *)status);
+    return RESULT(query_capture(stream, (int *)status));
 }
 
 API(ThreadExchangeStreamCaptureMode)(CUstreamCaptureMode *mode) {
     ENTER_WITHOUT_LOCK;
-    return exchange_capture_mode((int *)mode);
+    return RESULT(exchange_capture_mode((int *)mode));
 }
 
-static int instantiate_here(CUgraphExec *executable, CUgraph handle) {
+static int instantiate_here(CUgraphExec *result, CUgraph handle, unsigned long long flags) {
+    enum { NODE_BYTES = IS_CUDA ? 1024 : 0 };
     FIND(graph, GRAPH, handle);
-    TRY(check_is_current(graph));
-    *executable = (CUgraphExec)instantiate(graph);
+    CURRENT_CONTEXT(context);
+    TRY(check_is_current_on_musa(graph));
+    TRY(check_unsafe_call());
+    RULE(!graph->as_graph.active, BAD_STATE, "the graph is still being captured");
+    size_t bytes = 0;
+    for (const Work *work = graph->as_graph.first; work; work = work->next)
+        bytes += NODE_BYTES;
+    REQUIRE(fits(graph->device, bytes), OUT_OF_MEMORY);
+    Object *executable = instantiate(graph);
+    executable->flags = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH ? FREES_ON_LAUNCH : 0;
+    graph->device->used += executable->as_executable_bytes = bytes;
+    *result = (CUgraphExec)executable;
     return OK;
 }
 
 API(GraphInstantiateWithFlags)(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
     ENTER;
-    return instantiate_here(executable, graph);
+    return RESULT(instantiate_here(executable, graph, flags));
 }
 
 API(GraphInstantiate_v2)(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad_node, char *log,
                          size_t size) {
     ENTER;
-    return instantiate_here(executable, graph);
+    return RESULT(instantiate_here(executable, graph, 0));
 }
 
 API(GraphLaunch)(CUgraphExec executable_handle, CUstream stream_handle) {
     ENTER;
     FIND(executable, GRAPH_EXEC, executable_handle);
     FIND_STREAM(stream, stream_handle);
-    return launch_graph(executable, stream);
+    return RESULT(launch_graph(executable, stream));
 }
 
-API(GraphExecDestroy)(CUgraphExec executable) {
-    ENTER;
-    return destroy_handle(executable, GRAPH_EXEC);
+API(GraphExecDestroy)(CUgraphExec handle) {
+    ENTER_DESPITE_CRASH;
+    FIND(executable, GRAPH_EXEC, handle);
+    TRY(check_unsafe_call());
+    executable->device->used -= executable->as_executable_bytes;
+    destroy(executable);
+    return OK;
 }
 
-API(GraphDestroy)(CUgraph graph) {
+API(GraphDestroy)(CUgraph handle) {
     ENTER;
-    return destroy_handle(graph, GRAPH);
+    FIND(graph, GRAPH, handle);
+    RULE(!graph->as_graph.active, BAD_STATE, "the graph is still being captured");
+    destroy(graph);
+    return OK;
 }
 
 #ifndef MUSA_VERSION
+#include "cuda_only.h"
 #include "cuda_for_nvidia_bindings.h"
 #endif

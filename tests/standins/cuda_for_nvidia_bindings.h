@@ -6,9 +6,15 @@ static const struct {
     int since;
     const char *suffix;
 } versions[] = {
-    {"cuCtxCreate", 12050, "_v4"},      {"cuCtxCreate", 11040, "_v3"},    {"cuCtxGetDevice", 13000, "_v2"},
-    {"cuCtxGetDevice", 0, ""},          {"cuStreamGetCtx", 12050, "_v2"}, {"cuStreamGetCtx", 0, ""},
-    {"cuCtxSynchronize", 13000, "_v2"}, {"cuCtxSynchronize", 0, ""},
+    {"cuCtxCreate", 12050, "_v4"},
+    {"cuCtxCreate", 11040, "_v3"},
+    {"cuCtxGetDevice", 13000, "_v2"},
+    {"cuCtxGetDevice", 0, ""},
+    {"cuStreamGetCtx", 12050, "_v2"},
+    {"cuStreamGetCtx", 0, ""},
+    {"cuCtxSynchronize", 13000, "_v2"},
+    {"cuCtxSynchronize", 0, ""},
+    {"cuStreamGetCaptureInfo", 13000, "_v3"},
 };
 
 /* cuda.core will not start unless every call of its CUDA version has an address. */
@@ -57,15 +63,16 @@ API(CtxGetDevice_v2)(CUdevice *ordinal, CUcontext handle) {
 
 API(CtxSynchronize_v2)(CUcontext handle) {
     ENTER_WITHOUT_LOCK;
-    Object *context = (Object *)handle ?: current();
-    TRY(check_context(context));
-    return wait_for_device(context->device, false);
+    return RESULT(synchronize((Object *)handle ?: current()));
 }
 
-API(StreamGetCtx_v2)(CUstream stream, CUcontext *context, CUgreenCtx *green_context) {
+API(StreamGetCtx_v2)(CUstream handle, CUcontext *context, CUgreenCtx *green_context) {
+    ENTER;
+    FIND_STREAM(stream, handle);
+    *context = (CUcontext)family_of(stream->context);
     if (green_context)
-        *green_context = NULL;
-    return cuStreamGetCtx(stream, context);
+        *green_context = stream->context->parent ? (CUgreenCtx)stream->context : NULL;
+    return OK;
 }
 
 API(StreamGetDevice)(CUstream handle, CUdevice *ordinal) {
@@ -82,17 +89,9 @@ API(LibraryLoadData)(CUlibrary *library, const void *image, CUjit_option *jit_op
 }
 
 API(LibraryUnload)(CUlibrary library) {
-    ENTER;
-    FIND(module, MODULE, library);
-    return unload_module(module);
+    return cuModuleUnload((CUmodule)library);
 }
 
 API(LibraryGetKernel)(CUkernel *kernel, CUlibrary library, const char *name) {
     return cuModuleGetFunction((CUfunction *)kernel, (CUmodule)library, name);
-}
-
-API(LaunchKernelEx)(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
-    return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
-                          config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream,
-                          arguments, extra);
 }

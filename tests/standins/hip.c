@@ -367,7 +367,7 @@ static int find_stream(hipStream_t handle, Object **stream) {
     if (!is_null && handle != hipStreamPerThread)
         return find(handle, STREAM, stream);
     CURRENT_CONTEXT(context);
-    *stream = is_null ? context->as_context.null_stream : context->as_context.thread_stream;
+    *stream = is_null ? context->as_context.null_stream : per_thread_stream(context);
     return OK;
 }
 

@@ -5,17 +5,26 @@
 
 enum { LAUNCH_NS = 100000, ELF_HEADER_SIZE = 64, SPIRV_HEADER_SIZE = 20 };
 
+#define ADDS_ONE {POINTER, 8, 8}, {POINTER, 8, 8}, {VALUE, 4, 4}
+
 static const Kernel kernels[MAX_KERNELS] = {
-    {"add_one", 3, {{POINTER, 8, 8}, {POINTER, 8, 8}, {VALUE, 4, 4}}, .adds_one = true},
-    {"add_one_shared",
-     4,
-     {{POINTER, 8, 8}, {POINTER, 8, 8}, {VALUE, 4, 4}, {LOCAL_MEMORY}},
-     .adds_one = true},
-    {"no_arguments", 0},
-    {"mixed", 5, {{VALUE, 1, 1}, {VALUE, 2, 2}, {VALUE, 4, 4}, {VALUE, 8, 8}, {VALUE, 12, 4}}},
+    {"add_one", 3, {ADDS_ONE}, .adds_one = true, .registers = 8},
+    {"add_one_shared", 4, {ADDS_ONE, {LOCAL_MEMORY}}, .adds_one = true, .registers = 10},
+    {"no_arguments", .registers = 4},
+    {"mixed",
+     5,
+     {{VALUE, 1, 1}, {VALUE, 2, 2}, {VALUE, 4, 4}, {VALUE, 8, 8}, {VALUE, 12, 4}},
+     .registers = 16},
+    {"hold", 2, {{POINTER, 8, 8}, {VALUE, 8, 8}}, .registers = 4},
+    {"trap", .crashes_with = KERNEL_CRASHED, .registers = 4},
+    {"failed_assert", .crashes_with = FAILED_ASSERT, .registers = 4},
+    {"bounded", .registers = 12, .static_shared_memory = 4096, .launch_bounds = 256},
+    {"greedy", .registers = 128},
+    {"clustered", .registers = 4, .cluster = 2},
 };
 
 struct LastLaunch last_launch;
+const char CORRUPT_IMAGE_LOG[] = "stand-in compiler: the image is corrupt";
 
 /* Local memory is an argument on Level Zero alone, which is also the only reader of SPIR-V. */
 int argument_count(const Kernel *kernel) {
@@ -29,6 +38,11 @@ size_t argument_offset(const Kernel *kernel, int index) {
     return (end + alignment - 1) / alignment * alignment;
 }
 
+bool is_whole_ptx(const char *text) {
+    const char *last_brace = strrchr(text, '}');
+    return strstr(text, ".version") && strstr(text, ".target") && last_brace && !strstr(last_brace, ".entry");
+}
+
 /* The image's text, which names its kernels, or NULL. `size` is SIZE_MAX where the API gives none. */
 static const char *image_text(const char *image, size_t size) {
     size_t header = 0;
@@ -36,16 +50,15 @@ static const char *image_text(const char *image, size_t size) {
         header = ELF_HEADER_SIZE;
     else if (vendor.reads_spirv && size > SPIRV_HEADER_SIZE && !strncmp(image, "\3\2\43\7", 4))
         header = SPIRV_HEADER_SIZE;
-    else if (!vendor.reads_ptx)
+    else
         return NULL;
     const char *text = image + header;
     if (size != SIZE_MAX && !memchr(text, 0, size - header))
         return NULL;
-    const char *last_brace = strrchr(text, '}');
-    return strstr(text, ".version") && last_brace && !strstr(last_brace, ".entry") ? text : NULL;
+    return is_whole_ptx(text) ? text : NULL;
 }
 
-static bool has_entry(const char *text, const char *name) {
+bool has_entry(const char *text, const char *name) {
     size_t length = strlen(name);
     while ((text = strstr(text, ".entry "))) {
         text += strlen(".entry ");
@@ -55,18 +68,51 @@ static bool has_entry(const char *text, const char *name) {
     return false;
 }
 
+Object *create_module(Object *context, Device *device, const void *image,
+                      bool (*has_kernel)(const char *image, const char *name)) {
+    Object *module = create(MODULE, context, device);
+    for (int i = 0; i < MAX_KERNELS; i++)
+        module->as_module.has[i] = has_kernel(image, kernels[i].name);
+    return module;
+}
+
+/* Reads lines such as `.global .align 4 .u32 counter;` and `.const .align 4 .b8 table[16];`. */
+void create_variables(Object *module, const char *ptx) {
+    int count = 0;
+    for (const char *at = ptx; count < MAX_VARIABLES && (at = strstr(at, " .align ")); at++) {
+        __auto_type variable = &module->as_module.variables[count];
+        bool is_variable = at - ptx >= 7 && (!strncmp(at - 7, ".global", 7) || !strncmp(at - 6, ".const", 6));
+        size_t bits, length = 1;
+        void *base;
+        if (!is_variable ||
+            sscanf(at, " .align %*d .%*c%zu %31[A-Za-z0-9_][%zu]", &bits, variable->name, &length) < 2 ||
+            allocate(MEMORY, module->context, module->device, bits / 8 * length, &base))
+            continue;
+        variable->memory = memory_at(memset(base, 0, bits / 8 * length));
+        stop_counting(variable->memory);
+        count++;
+    }
+}
+
+int module_variable(const Object *module, const char *name, Object **memory) {
+    for (int i = 0; i < MAX_VARIABLES; i++)
+        if ((*memory = module->as_module.variables[i].memory) &&
+            !strcmp(module->as_module.variables[i].name, name))
+            return OK;
+    return NOT_FOUND;
+}
+
 int load_module(Object *context, Device *device, const void *image, size_t size, Object **module,
                 const char **log) {
     *log = "";
     REQUIRE(image && module, BAD_VALUE);
     const char *text = image_text(image, size);
     if (!text) {
-        *log = "stand-in compiler: the image is corrupt";
+        *log = CORRUPT_IMAGE_LOG;
         return BAD_IMAGE;
     }
-    *module = create(MODULE, context, device);
-    for (int i = 0; i < MAX_KERNELS; i++)
-        (*module)->as_module.has[i] = has_entry(text, kernels[i].name);
+    *module = create_module(context, device, text, has_entry);
+    create_variables(*module, text);
     return OK;
 }
 
@@ -75,6 +121,9 @@ int unload_module(Object *module) {
     for (int i = 0; i < MAX_KERNELS; i++)
         if (module->as_module.functions[i])
             destroy(module->as_module.functions[i]);
+    for (int i = 0; i < MAX_VARIABLES; i++)
+        if (module->as_module.variables[i].memory)
+            finish_free(module->as_module.variables[i].memory);
     destroy(module);
     return OK;
 }
@@ -91,7 +140,8 @@ int create_kernel(Object *module, const char *name, Object **kernel) {
     REQUIRE(index >= 0, NOT_FOUND);
     *kernel = create(KERNEL, module->context, module->device);
     (*kernel)->as_kernel.launch.kernel = &kernels[index];
-    (*kernel)->as_kernel.shared_limit = module->device->gpu->shared_per_block;
+    (*kernel)->as_kernel.shared_limit =
+        module->device->gpu->shared_per_block - kernels[index].static_shared_memory;
     adopt(module, *kernel);
     return OK;
 }
@@ -147,26 +197,53 @@ static void run_kernel(Work *work) {
         violation(OK, "%s ran after its kernel or module was destroyed", work->launch.kernel->name);
     else if (work->launch.kernel->adds_one)
         add_one(work);
+    else if (work->launch.kernel->crashes_with)
+        lasting_error = work->launch.kernel->crashes_with;
+}
+
+static long long least(long long a, long long b) {
+    return a < b ? a : b;
+}
+
+int most_threads(const Object *kernel) {
+    const Kernel *code = kernel->as_kernel.launch.kernel;
+    const Gpu *gpu = kernel->device->gpu;
+    return least(code->launch_bounds ?: gpu->threads_per_block, gpu->registers_per_block / code->registers);
+}
+
+/* For each multiprocessor. As on the H100, launch bounds do not count. */
+int resident_blocks(const Object *kernel, int threads, size_t shared_memory) {
+    enum { MOST_BLOCKS = 32, DRIVERS_SHARE = 1024 };
+    const Kernel *code = kernel->as_kernel.launch.kernel;
+    const Gpu *gpu = kernel->device->gpu;
+    if (shared_memory > (size_t)kernel->as_kernel.shared_limit || threads > gpu->threads_per_block)
+        return 0;
+    long long slots = (threads + gpu->warp_size - 1) / gpu->warp_size * gpu->warp_size;
+    long long blocks = least(MOST_BLOCKS, gpu->threads_per_multiprocessor / slots);
+    blocks = least(blocks, gpu->registers_per_multiprocessor / (slots * code->registers));
+    return least(blocks, gpu->shared_per_multiprocessor /
+                             (shared_memory + code->static_shared_memory + DRIVERS_SHARE));
 }
 
 int launch_kernel(Object *kernel, Object *stream, const Launch *launch) {
     const Gpu *gpu = kernel->device->gpu;
-    RULE(kernel->context == stream->context && kernel->device == stream->device, BAD_HANDLE,
-         "the kernel (device %d) and the stream (device %d) belong to different contexts",
+    RULE(family_of(kernel->context) == family_of(stream->context) && kernel->device == stream->device,
+         BAD_HANDLE, "the kernel (device %d) and the stream (device %d) belong to different contexts",
          kernel->device->index, stream->device->index);
     for (int axis = 0; axis < 3; axis++) {
         REQUIRE(launch->grid[axis] && launch->grid[axis] <= gpu->grid_dim[axis], BAD_VALUE);
         REQUIRE(launch->block[axis] && launch->block[axis] <= gpu->block_dim[axis], BAD_VALUE);
     }
-    REQUIRE(launch->block[0] * launch->block[1] * launch->block[2] <= gpu->threads_per_block, BAD_VALUE);
+    long long threads = launch->block[0] * launch->block[1] * launch->block[2];
+    REQUIRE(threads <= (launch->kernel->launch_bounds ?: gpu->threads_per_block), BAD_VALUE);
+    REQUIRE(threads <= most_threads(kernel), OUT_OF_RESOURCES);
     REQUIRE(launch->shared_memory <= (size_t)kernel->as_kernel.shared_limit, BAD_VALUE);
     Work work = {.run = run_kernel, .cost_ns = LAUNCH_NS, .uses = {kernel}, .launch = *launch};
     for (int i = 0; i < launch->kernel->argument_count; i++)
         if (launch->kernel->arguments[i].role == POINTER)
             work.uses[1 + i] = memory_at(pointer_argument(launch, i));
     TRY(submit(stream, &work));
-    last_launch =
-        (struct LastLaunch){*launch, stream->as_stream.is_null ? NULL : stream, stream->device->index};
+    last_launch = (struct LastLaunch){*launch, handle_of(stream), stream->device->index};
     return OK;
 }
 

@@ -128,6 +128,8 @@ static int mask_position(const char *entry, const MaskRules *rules, const int *o
     char plain[24];
     long position = strtol(entry, &end, 10);
     snprintf(plain, sizeof plain, "%ld", position);
+    if (rules->numbers_wrap)
+        position = (int32_t)position;
     bool well_formed = rules->loose_numbers ? end != entry : !strcmp(plain, entry);
     return well_formed && position >= 0 && position < count ? position : -1;
 }
@@ -139,7 +141,10 @@ int apply_mask(const char *mask, const MaskRules *rules, int *order, int *count)
     int kept[MAX_DEVICES];
     int kept_count = 0;
     bool taken[MAX_DEVICES] = {0};
+    bool by_name = isalpha((unsigned char)*mask);
     while (*mask) {
+        if (rules->one_kind && by_name != !!isalpha((unsigned char)*mask))
+            break;
         char entry[64];
         int length = strcspn(mask, ",");
         snprintf(entry, sizeof entry, "%.*s", length, mask);

@@ -18,65 +18,117 @@ static void *blocks;
 
 static int compare_blocks(const void *first, const void *second) {
     const Object *a = first, *b = second;
-    if (a->as_memory.base + a->as_memory.size <= b->as_memory.base)
+    if (a->as_memory.base + a->as_memory.mapped <= b->as_memory.base)
         return -1;
-    return a->as_memory.base >= b->as_memory.base + b->as_memory.size;
+    return a->as_memory.base >= b->as_memory.base + b->as_memory.mapped;
 }
 
 Object *memory_at(const void *pointer) {
     Object key;
     key.as_memory.base = (char *)pointer;
-    key.as_memory.size = 1;
+    key.as_memory.mapped = 1;
     Object **node = tfind(&key, &blocks, compare_blocks);
     return node ? *node : NULL;
 }
 
-static void *map(size_t size) {
-    void *base;
-    if (size <= LARGEST_HEAP_BLOCK)
-        return posix_memalign(&base, ALIGNMENT, size) ? NULL : memset(base, FRESH_BYTE, size);
-    base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return base == MAP_FAILED ? NULL : base;
+static bool is_shared(Kind kind) {
+    return kind == HOST_MEMORY && vendor.shares_pinned_memory;
+}
+
+static bool is_on_heap(Kind kind, size_t size) {
+    return size <= LARGEST_HEAP_BLOCK && !is_shared(kind);
+}
+
+static void *map(Kind kind, size_t size) {
+    int flags = (is_shared(kind) ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *base = NULL;
+    if (is_on_heap(kind, size)
+            ? posix_memalign(&base, ALIGNMENT, size)
+            : (base = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0)) == MAP_FAILED)
+        return NULL;
+    return size <= LARGEST_HEAP_BLOCK ? memset(base, FRESH_BYTE, size) : base;
 }
 
 void unmap(Object *memory) {
+    if (!memory->as_memory.mapped)
+        return;
     tdelete(memory, &blocks, compare_blocks);
-    if (memory->as_memory.size <= LARGEST_HEAP_BLOCK)
+    if (is_on_heap(memory->kind, memory->as_memory.mapped))
         free(memory->as_memory.base);
     else
-        munmap(memory->as_memory.base, memory->as_memory.size);
+        munmap(memory->as_memory.base, memory->as_memory.mapped);
 }
 
-static bool fits(const Device *device, size_t size) {
+void discard_pages(const Object *memory) {
+    size_t size = memory->as_memory.mapped;
+    if (size > LARGEST_HEAP_BLOCK)
+        madvise(memory->as_memory.base, size, is_shared(memory->kind) ? MADV_REMOVE : MADV_DONTNEED);
+}
+
+bool fits(const Device *device, size_t size) {
     return size <= (size_t)(device->capacity - device->used);
+}
+
+/* Blocks are not split, so a freed one serves only a request of about its size. */
+bool can_succeed(const Object *predecessor, size_t size) {
+    size_t mapped = predecessor->as_memory.mapped;
+    return size <= mapped && (mapped <= LARGEST_HEAP_BLOCK || size > mapped / 2);
+}
+
+/* Takes over the addresses of `predecessor`, or gets new ones. NULL if the host has none. */
+Object *create_block(Kind kind, Object *context, Device *device, size_t size, Object *predecessor) {
+    void *base = predecessor ? predecessor->as_memory.base : map(kind, size);
+    if (!base)
+        return NULL;
+    Object *memory = create(kind, context, device);
+    memory->as_memory.base = base;
+    memory->as_memory.size = size;
+    memory->as_memory.mapped = predecessor ? predecessor->as_memory.mapped : size;
+    Object **node = tsearch(memory, &blocks, compare_blocks);
+    *node = memory;
+    if (predecessor)
+        predecessor->as_memory.mapped = 0;
+    return memory;
+}
+
+static Object *take_freed_block(Device *device, size_t size) {
+    for (size_t i = 0; i < COUNT(device->freed_blocks); i++) {
+        Object *block = device->freed_blocks[i];
+        if (block && can_succeed(block, size)) {
+            device->freed_blocks[i] = NULL;
+            return block;
+        }
+    }
+    return NULL;
+}
+
+static void remember_freed_block(Object *memory) {
+    Object **freed = memory->device->freed_blocks;
+    size_t gap = 0;
+    while (freed[gap] && gap < COUNT(memory->device->freed_blocks) - 1)
+        gap++;
+    release(freed[gap]);
+    memmove(freed + 1, freed, gap * sizeof *freed);
+    freed[0] = retain(memory);
 }
 
 int allocate(Kind kind, Object *context, Device *device, size_t size, void **pointer) {
     const size_t pinned_limit = (size_t)1 << 40;
     REQUIRE(pointer && size, BAD_VALUE);
-    if (kind == MEMORY && !fits(device, size))
-        run_frees(device);
     REQUIRE(kind == MEMORY ? fits(device, size) : size < pinned_limit, OUT_OF_MEMORY);
-    void *base = map(size);
-    REQUIRE(base, OUT_OF_MEMORY);
-    Object *memory = create(kind, context, device);
-    memory->as_memory.base = base;
-    memory->as_memory.size = size;
-    tsearch(memory, &blocks, compare_blocks);
+    Object *predecessor = kind == MEMORY ? take_freed_block(device, size) : NULL;
+    Object *memory = create_block(kind, context, device, size, predecessor);
+    release(predecessor);
+    REQUIRE(memory, OUT_OF_MEMORY);
+    if (predecessor && size <= LARGEST_HEAP_BLOCK)
+        memset(memory->as_memory.base, FRESH_BYTE, size);
     if (kind == MEMORY)
         device->used += size;
-    *pointer = base;
+    *pointer = memory->as_memory.base;
     return OK;
 }
 
-int allocate_on_stream(Object *stream, size_t size, void **pointer) {
-    REQUIRE(capture_status(stream) != 2, CAPTURE_INVALIDATED);
-    TRY(allocate(MEMORY, stream->context, stream->device, size, pointer));
-    memory_at(*pointer)->as_memory.from_capture = stream->as_stream.capture != NULL;
-    return OK;
-}
-
-static int find_block(Kind kind, const void *pointer, Object **block) {
+int find_block(Kind kind, const void *pointer, Object **block) {
     Object *memory = *block = memory_at(pointer);
     RULE(memory && memory->as_memory.base == pointer, BAD_VALUE, "no allocation starts at %p", pointer);
     RULE(memory->alive && !memory->as_memory.free_queued, BAD_VALUE, "%p was already freed", pointer);
@@ -85,29 +137,26 @@ static int find_block(Kind kind, const void *pointer, Object **block) {
     return OK;
 }
 
+/* A pool does its own accounting, and keeps the pages. */
 void finish_free(Object *memory) {
-    if (memory->kind == MEMORY)
+    if (!memory->as_memory.pool)
+        discard_pages(memory);
+    if (!memory->as_memory.pool && memory->kind == MEMORY) {
         memory->device->used -= memory->as_memory.size;
-    if (memory->as_memory.size > LARGEST_HEAP_BLOCK)
-        madvise(memory->as_memory.base, memory->as_memory.size, MADV_DONTNEED);
+        if (vendor.reuses_addresses)
+            remember_freed_block(memory);
+    }
     destroy(memory);
 }
 
 int free_now(Kind kind, const void *pointer) {
     Object *memory;
     TRY(find_block(kind, pointer, &memory));
+    if (memory->as_memory.graph)
+        return free_graph_memory(memory);
+    if (memory->as_memory.pool)
+        return_to_pool(memory, (Place){0});
     finish_free(memory);
-    return OK;
-}
-
-int free_on_stream(Object *stream, const void *pointer) {
-    Object *memory;
-    TRY(find_block(MEMORY, pointer, &memory));
-    if (stream->as_stream.capture && !memory->as_memory.from_capture)
-        return break_capture(stream->as_stream.capture, BAD_VALUE, "freeing memory from outside the graph");
-    TRY(submit(stream, &(Work){.frees = memory}));
-    memory->as_memory.free_queued = true;
-    stop_counting(memory);
     return OK;
 }
 
@@ -116,7 +165,8 @@ int check_range(const Object *memory, const void *pointer, size_t size) {
     if (!memory)
         return OK;
     RULE(memory->alive, BAD_VALUE, "the work touches %p, which was freed", pointer);
-    size_t room = memory->as_memory.base + memory->as_memory.size - (const char *)pointer;
+    const char *end = memory->as_memory.base + memory->as_memory.size;
+    size_t room = (const char *)pointer < end ? end - (const char *)pointer : 0;
     RULE(size <= room, BAD_VALUE, "%zu bytes at %p overrun an allocation with %zu left", size, pointer, room);
     return OK;
 }
@@ -138,10 +188,8 @@ static void run_copy(Work *work) {
         memmove(work->destination, work->source, work->size);
 }
 
-int queue_copy(Object *stream, void *destination, const void *source, size_t size) {
-    if (!size)
-        return OK;
-    Work work = {
+static Work copy_work(void *destination, const void *source, size_t size) {
+    return (Work){
         .run = run_copy,
         .cost_ns = TRANSFER_NS + size / BYTES_PER_NS,
         .uses = {memory_at(destination), memory_at(source)},
@@ -149,8 +197,26 @@ int queue_copy(Object *stream, void *destination, const void *source, size_t siz
         .source = source,
         .size = size,
     };
+}
+
+int queue_copy(Object *stream, void *destination, const void *source, size_t size) {
+    if (!size)
+        return OK;
+    Work work = copy_work(destination, source, size);
     TRY(check_copy(&work));
     return submit(stream, &work);
+}
+
+/* Reads the source at once, as a driver does with a small piece of pageable memory. */
+int queue_staged_copy(Object *stream, void *destination, const void *source, size_t size) {
+    TRY(check_range(NULL, source, size));
+    void *staged = memcpy(malloc(size), source, size);
+    Work work = copy_work(destination, staged, size);
+    work.owned = staged;
+    int status = check_copy(&work) ?: submit(stream, &work);
+    if (status)
+        free(staged);
+    return status;
 }
 
 static void run_fill(Work *work) {

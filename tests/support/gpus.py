@@ -14,7 +14,7 @@ STAND_INS = tuple(variant for variant in standins.VARIANTS if variant != "xpu-ol
 SIMULATIONS = ("h100:3", "mi300x:3", "s4000:3", "max1550:3")
 DEVICES = 3
 # What lasts as long as the process: a Level Zero context, its pools and its default streams.
-_LASTING = ("context", "event_pool")
+_LASTING = ("context", "event_pool", "memory_pool")
 
 
 @functools.cache
@@ -38,6 +38,7 @@ def on_stand_in(variant, monkeypatch):
             yield gpu, driver
         finally:
             driver.stop_failing()
+            driver.poison(0)
             after = settled_handles(gpu, driver, expected=before)
             violations = driver.violations()
             driver.clear_violations()
@@ -65,4 +66,5 @@ def _handles_at_rest(gpu, driver):
     for _ in range(2):  # what the first wait releases may queue a last free
         for index in range(gpu.device_count()):
             gpu.synchronize(index)
+        driver.wait_for_destructors()
     return {kind: count for kind, count in driver.live().items() if kind not in _LASTING}

@@ -25,9 +25,10 @@ import os
 import shutil
 import struct
 import subprocess
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,13 +41,31 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 PLATFORMS = ("cuda", "hip", "musa", "xpu")
 
 KERNELS = ("add_one", "add_one_shared", "no_arguments", "mixed")
-"""The kernels that an image can hold.
+"""The kernels that an image holds unless it is given others.
 
 add_one(float *dst, const float *src, int n)    dst[i] = src[i] + 1 for i < min(n, threads)
 add_one_shared(dst, src, n)                     the same; on Level Zero, local memory is a fourth argument
 no_arguments()
 mixed(int8, int16, int32, int64, struct of three 4-byte fields)
 """
+
+AWKWARD_KERNELS = ("hold", "trap", "failed_assert", "bounded", "greedy", "clustered")
+"""More kernels that an image can hold.
+
+hold(pointer, int64)   does nothing; the others take no argument
+trap, failed_assert    crash with 719 and 710, for good (`Driver.poison(0)` undoes that)
+bounded                has launch bounds of 256 threads, and 4 KiB of static shared memory
+greedy                 has 128 registers, so a block of more than 512 threads gives 701
+clustered              runs in clusters of two blocks
+"""
+
+_ADDS_ONE = (".u64 dst", ".u64 src", ".u32 n")
+_PARAMETERS = {
+    "add_one": _ADDS_ONE,
+    "add_one_shared": _ADDS_ONE,
+    "hold": (".u64 memory", ".u64 cycles"),
+    "mixed": (".u8 a", ".u16 b", ".u32 c", ".u64 d", ".align 4 .b8 e[12]"),
+}
 
 BUILD_LOG = "stand-in compiler: the image is corrupt"
 """What a corrupt image gives on every platform but HIP, which has no log."""
@@ -160,13 +179,22 @@ def gpu(platform: str, number: int = 0, **changes: Any) -> Gpu:
     return replace(card, **changes)
 
 
-def image(platform: str, kernels: Iterable[str] = KERNELS, *, native: bool = False) -> bytes:
+def image(
+    platform: str,
+    kernels: Iterable[str] = KERNELS,
+    *,
+    native: bool = False,
+    variables: dict[str, int] | None = None,
+) -> bytes:
     """A module for the stand-ins alone: PTX, SPIR-V or ELF by its magic; ELF everywhere if `native`.
 
-    The PTX has no closing NUL, as in a file.
+    `variables` gives the size of each global variable. The PTX has no closing NUL, as in a file.
     """
-    entries = "".join(f".visible .entry {name}()\n{{\n    ret;\n}}\n" for name in kernels)
-    text = f".version 7.0\n.target sm_50\n.address_size 64\n{entries or '{}'}".encode()
+    body = "".join(f".global .align 4 .b8 {name}[{size}];\n" for name, size in (variables or {}).items())
+    for name in kernels:
+        parameters = ", ".join(f".param {parameter}" for parameter in _PARAMETERS.get(name, ()))
+        body += f".visible .entry {name}({parameters})\n{{\n    ret;\n}}\n"
+    text = f".version 7.0\n.target sm_50\n.address_size 64\n{body or '{}'}".encode()
     if platform == "cuda" and not native:
         return text
     text += bytes(4 - len(text) % 4)
@@ -178,7 +206,26 @@ def image(platform: str, kernels: Iterable[str] = KERNELS, *, native: bool = Fal
 
 def corrupt_image(platform: str) -> bytes:
     """An image with the right magic that fails to load."""
-    return image(platform).replace(b".version", b".garbage")
+    return image(platform).replace(b".target", b".broken")
+
+
+def h100_masks(uuid: str) -> dict[str, int]:
+    """Values of CUDA_VISIBLE_DEVICES, and what cuInit gave for each on a machine with this one GPU."""
+    name = f"GPU-{uuid}"
+    none = ("", " ", "-1", "1", "1,0", ",0", "all", "GPU-", f" {name}", f"gpu-{uuid}")
+    repeated = ("0,0", f"{name},{name}")
+    numbers = ("0,1", "0,", "0,1,0", "0,-1,0", "-0", "0x0", "0gpu", " 0", "0 ", "4294967296")
+    names = (
+        name,
+        name.upper(),
+        name[:8],
+        f"MIG-{uuid}",
+        f"GPU-{uuid.replace('-', '')}",
+        f"{name} ",
+        f"{name}x",
+    )
+    one = (*numbers, *names, f"0,{name}", f"{name},0")
+    return dict.fromkeys(none, 100) | dict.fromkeys(repeated, 101) | dict.fromkeys(one, 0)
 
 
 # ---- Building ----
@@ -241,7 +288,17 @@ _VARIANTS["hip"] = _VARIANTS["hip7"]
 VARIANTS = ("cuda", "musa", "musa-old", "hip5", "hip6", "hip7", "xpu", "xpu-old")
 """Every GPU driver that `setup` takes. It also takes "hip", for the newest."""
 
-_CORE = ("machine.c", "control.c", "objects.c", "memory.c", "queue.c", "capture.c", "kernels.c")
+_CORE = (
+    "machine.c",
+    "control.c",
+    "objects.c",
+    "memory.c",
+    "queue.c",
+    "capture.c",
+    "kernels.c",
+    "pools.c",
+    "user_objects.c",
+)
 _FLAGS = ("-std=gnu11", "-O2", "-g", "-Wall", "-Werror", "-fPIC", "-pthread", "-D_GNU_SOURCE")
 
 
@@ -384,6 +441,9 @@ class Launch(NamedTuple):
     """0 for the null stream. On Level Zero it is the driver's handle: compare it with `Driver.unwrap()`."""
     arguments: tuple[bytes, ...]
     """Level Zero's local-memory argument is empty here, and its size is `shared_memory`."""
+    cluster: tuple[int, int, int] | None
+    cooperative: bool
+    dependent: bool
 
 
 class Handle(NamedTuple):
@@ -406,6 +466,7 @@ class Driver:
         self.library = ctypes.CDLL(os.fspath(path or os.environ[f"STANDIN_{platform.upper()}_LIBRARY"]))
         """For calling the driver as another library would. On Level Zero, call the loader instead."""
         self.library.standin_current.restype = ctypes.c_ssize_t
+        self.library.standin_begin_busy.restype = ctypes.c_uint64
         self.library.standin_fault_fired_in.restype = ctypes.c_char_p
 
     def _report(self, topic: str, handle: int = 0) -> Any:
@@ -441,7 +502,8 @@ class Driver:
         """How many handles of each kind wait to be destroyed. A kind with none is left out.
 
         The kinds: context, stream, event, event_pool, memory, host_memory, module, kernel, build_log,
-        graph and graph_exec. What the driver owns, such as a primary context, does not count.
+        graph, graph_exec, memory_pool and user_object. What the driver owns, such as a primary context, does
+        not count.
         """
         return {kind: count for kind, count in self._report("live").items() if count}
 
@@ -474,6 +536,16 @@ class Driver:
     def clear_violations(self) -> None:
         self.library.standin_clear_violations()
 
+    def failures(self) -> list[tuple[str, int]]:
+        """CUDA and MUSA: the first 256 calls that returned an error, each with its code.
+
+        compute-sanitizer reports the same ones. "Not ready" is no error.
+        """
+        return [(call, code) for call, code in self._report("failures")]
+
+    def clear_failures(self) -> None:
+        self.library.standin_clear_failures()
+
     def trace(self) -> list[str]:
         """The last 4096 calls, oldest first. The error-name and last-error calls are never traced."""
         return self._report("trace")
@@ -491,6 +563,7 @@ class Driver:
         if not found:
             return None
         found["grid"], found["block"] = tuple(found["grid"]), tuple(found["block"])
+        found["cluster"] = tuple(found["cluster"]) if any(found["cluster"]) else None
         found["arguments"] = tuple(map(bytes.fromhex, found["arguments"]))
         return Launch(**found)
 
@@ -499,6 +572,7 @@ class Driver:
         return sum(device["held"] for device in self._report("devices"))
 
     def run_all(self) -> None:
+        """Runs all held work, except what is behind `busy()`."""
         self.library.standin_run_all()
 
     def advance_clock(self, seconds: float) -> None:
@@ -514,6 +588,10 @@ class Driver:
 
     def stop_failing(self) -> None:
         self.fail(0)
+
+    def poison(self, code: int) -> None:
+        """Leaves the process as a crashed kernel does: nearly every call gives `code`. 0 undoes that."""
+        self.library.standin_poison(code)
 
     def fault_fired_in(self) -> str | None:
         """The call that the latest fault hit, or None if it has hit none."""
@@ -533,12 +611,55 @@ class Driver:
         finally:
             self.library.standin_block(None)
 
+    @contextlib.contextmanager
+    def busy(self, stream: int, device: int = 0, *, seconds: float | None = None) -> Iterator[None]:
+        """Queues a kernel that runs until the block ends, or for `seconds` at most.
+
+        Whatever depends on it is not ready, and a wait for that really blocks. One that is kept waiting for
+        20 s goes on, and is a violation. `device` says whose default stream a handle of 0, 1 or 2 is.
+        """
+        gate = self.library.standin_begin_busy(ctypes.c_void_p(self.unwrap(stream)), device)
+        assert gate, f"{stream:#x} is no live stream, or is being captured"
+        unended = [ctypes.c_uint64(gate)]
+
+        def end() -> None:
+            with contextlib.suppress(IndexError):
+                self.library.standin_end_busy(unended.pop())
+
+        timer = threading.Timer(seconds or 0, end)
+        if seconds is not None:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            end()
+
+    def blocked_threads(self) -> int:
+        """How many threads wait in the driver, for `blocking()` or `busy()`."""
+        return self.library.standin_blocked_threads()
+
+    def spinning_threads(self) -> int:
+        """How many of those would keep a core busy on a real driver: all but a blocking-sync event's."""
+        return self.library.standin_spinning_threads()
+
     def wait_until_blocked(self, threads: int = 1) -> None:
-        deadline = time.monotonic() + 30
-        while self.library.standin_blocked_threads() < threads:
-            if time.monotonic() > deadline:
-                raise AssertionError(f"Python never ran while {threads} thread(s) were blocked in the driver")
-            time.sleep(0.001)
+        wait_until(lambda: self.blocked_threads() >= threads, f"{threads} thread(s) to block in the driver")
+
+    def wait_for_destructors(self) -> None:
+        """Waits for those of user objects that are due, which run on the driver's own threads."""
+        wait_until(lambda: not self.library.standin_running_destructors(), "user objects' destructors")
+
+    def per_thread_streams(self) -> int:
+        """How many there are. A thread's goes as it ends, which can be a moment after `join()` returns."""
+        return self.library.standin_per_thread_streams()
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        time.sleep(0.001)
 
 
 class Profiler:
