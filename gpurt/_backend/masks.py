@@ -3,16 +3,11 @@
 The driver has the last word. This model explains, predicts and simulates; it never fails on a value.
 """
 
-from __future__ import annotations
+from collections.abc import Mapping, Sequence
 
 from .._core.errors import NotSupportedError
+from .._core.properties import Properties
 from .._core.record import Record
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from .._core.properties import Properties
 
 # No machine has a device with this index.
 NO_SUCH_INDEX = 9999

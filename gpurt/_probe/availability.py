@@ -1,29 +1,24 @@
 """The logic of `available()`: the cheapest answer that can be trusted, with no driver started here."""
 
-from __future__ import annotations
-
 import os
 import time
 from _thread import allocate_lock
 
+from .._backend.vendor import Vendor
 from .._core import settings
 from .._core.arguments import seconds
 from .._core.errors import Error
 from .._core.failure import Failure
 from .._core.lazy import at_fork
+from .._core.platforms import Platform
 from .._report.records import PlatformReport, failed
 from .._runtime.devices.registry import runtime_for
+from .._runtime.devices.runtime import Runtime
 from .._scan.obstacles import version_mismatch
 from .._scan.scan import Scan
 from . import libraries
 from .driver_report import ask_here
 from .sources import ask_in_children, explained, mask_verdict, simulated_machine
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._backend.vendor import Vendor
-    from .._core.platforms import Platform
-    from .._runtime.devices.runtime import Runtime
 
 _ENVIRONMENTS_KEPT = 16
 

@@ -7,7 +7,9 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 
+from .._backend.vendor import Vendor
 from .._core import PACKAGE
 from .._core.failure import Failure
 from .._core.properties import Properties
@@ -17,14 +19,8 @@ from .._system import processes
 from .child_main import LAST, MARKER
 from .libraries import loaded_copy
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from .._backend.vendor import Vendor
-
-    # A vendor, and the whole environment in which to ask it.
-    Question = tuple[Vendor, dict[str, str]]
+# A vendor, and the whole environment in which to ask it.
+Question = tuple[Vendor, dict[str, str]]
 
 # `-c` puts the current folder first on the path. gpurt's own folder goes last and only for one import, so
 # that nothing beside the package can stand in for a standard module. A copy inside an application is

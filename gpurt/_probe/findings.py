@@ -1,28 +1,21 @@
 """From what the scan and the drivers saw to findings: a cause and a remedy for each."""
 
-from __future__ import annotations
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .._backend.advice import REINSTALL
+from .._backend.masks import MaskVerdict
+from .._backend.vendor import Vendor
 from .._core import settings
-from .._core.platforms import PLATFORMS
+from .._core.failure import Failure
+from .._core.platforms import PLATFORMS, Platform
 from .._core.text import printable
-from .._report.records import SEVERITIES, Finding, as_finding
+from .._report.records import SEVERITIES, Finding, Gpu, PlatformReport, as_finding
 from .._scan.obstacles import version_mismatch, wsl_obstacle
+from .._scan.scan import Scan
+from .._system.pci import Card
 from .._vendors import VENDORS
 from .sources import mask_verdict
 from .variables import selection_findings, sysroot_findings, variable_findings
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping, Sequence
-
-    from .._backend.masks import MaskVerdict
-    from .._backend.vendor import Vendor
-    from .._core.failure import Failure
-    from .._core.platforms import Platform
-    from .._report.records import Gpu, PlatformReport
-    from .._scan.scan import Scan
-    from .._system.pci import Card
 
 _WAIT_LONGER = "Try `gpurt.probe(timeout=120)`. If it still hangs, see `dmesg` and reboot."
 _NOT_GIVEN = ("node-missing", "node-withheld")

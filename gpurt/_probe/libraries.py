@@ -1,18 +1,13 @@
 """What can be told of a vendor's library without loading it."""
 
-from __future__ import annotations
-
 import os
 
+from .._backend.vendor import Vendor
 from .._core import settings
 from .._report.records import PlatformReport, failed
 from .._system import native
 from .._system.elf import damage
 from .._system.loader import Search
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._backend.vendor import Vendor
 
 
 def _search(vendor: Vendor) -> Search:

@@ -1,10 +1,9 @@
 """`probe`: the OS scan, the drivers' answers and the findings, put together."""
 
-from __future__ import annotations
-
 import os
 import time
 
+from .._backend.vendor import Vendor
 from .._core import settings
 from .._core.arguments import seconds
 from .._report.machine import Machine
@@ -12,17 +11,13 @@ from .._report.records import Gpu, PlatformReport, with_places
 from .._runtime.devices.registry import runtime_for
 from .._scan.scan import Scan
 from .._system import native
+from .._system.pci import Card
 from .._vendors import VENDORS
 from . import libraries
 from .driver_report import ask_here
 from .findings import diagnose, gravest_first, mask_findings
 from .sources import ask_in_children, explained, mask_verdict, simulated_machine
 from .variables import selection_findings
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._backend.vendor import Vendor
-    from .._system.pci import Card
 
 _MAX_OTHER_COPIES = 3
 _SECONDS_FOR_ANOTHER_TRY = 0.5

@@ -1,20 +1,13 @@
 """Findings about environment variables, other than masks, that change what is reported."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Iterator, Mapping
 
 from .._backend.advice import UNSET
+from .._backend.vendor import Vendor
 from .._core import settings
 from .._core.platforms import accepted_names, find
-from .._report.records import Finding, as_finding
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
-
-    from .._backend.vendor import Vendor
-    from .._report.records import PlatformReport
+from .._report.records import Finding, PlatformReport, as_finding
 
 
 def variable_findings(vendor: Vendor) -> Iterator[Finding]:

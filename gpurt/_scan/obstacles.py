@@ -1,19 +1,14 @@
 """What the OS says against a vendor's GPUs, beside what its driver says."""
 
-from __future__ import annotations
-
 import os
 
+from .._backend.vendor import Vendor
 from .._core import settings
 from .._core.failure import Failure
 from .._core.text import dotted, printable
 from .._system.sysroot import dotted_version
 from .._vendors import VENDORS
 from .scan import Scan
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._backend.vendor import Vendor
 
 
 def kernel_version_text(driver: str | None, version: tuple[int, ...]) -> str:

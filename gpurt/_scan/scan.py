@@ -1,15 +1,10 @@
 """The OS scan: the GPUs that sysfs, procfs and /dev show. It needs no vendor library, tool or root."""
 
-from __future__ import annotations
-
+from .._backend.vendor import Vendor
 from .._system import native
 from .._system.pci import Card, name_from_pci_list, pci_functions
 from .._system.sysroot import Sysroot
 from .._vendors import VENDORS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._backend.vendor import Vendor
 
 
 class Scan:

@@ -1,13 +1,8 @@
 """The top level's selection, told without starting a driver, and the reasons when there is none."""
 
-from __future__ import annotations
-
+from .._core.platforms import Platform
 from .._probe.availability import status
 from .._runtime.devices.registry import candidates, fix_if_started, runtime_for
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._core.platforms import Platform
 
 
 def predict_with_status(*, verify: bool = False, timeout: float = 30) -> tuple[Platform | None, str]:

@@ -1,7 +1,5 @@
 """From a device as people type it to one that exists."""
 
-from __future__ import annotations
-
 import os
 
 from .._core.device_spec import DeviceSpec, parse
@@ -13,21 +11,17 @@ from .._core.errors import (
     NotSupportedError,
 )
 from .._core.failure import Failure
-from .._core.platforms import accepted_names, find, is_shared_name, lookup
+from .._core.platforms import Platform, accepted_names, find, is_shared_name, lookup
+from .._core.properties import Properties
 from .._core.settings import forced_platform
 from .._core.text import warn
 from .._probe import availability
 from .._probe.probe import probe
+from .._report.records import PlatformReport
 from .._runtime.devices import registry
 from .._runtime.devices.registry import runtime_for
 from .._vendors import VENDORS
 from . import platform as selection
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._core.platforms import Platform
-    from .._core.properties import Properties
-    from .._report.records import PlatformReport
 
 
 def resolve(spec: object = "auto", *, portable: bool = False) -> DeviceSpec:

@@ -1,20 +1,13 @@
 """The variables that narrow a child process to some of the devices that are visible now."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Iterable
 
 from .._core.errors import InvalidDeviceError, NotSupportedError
-from .._core.platforms import find, is_shared_name, lookup
+from .._core.platforms import Platform, find, is_shared_name, lookup
 from .._runtime.devices.registry import runtime_for
 from .._vendors import VENDORS
 from .resolve import check_index, choose, read, visible_devices
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from .._core.platforms import Platform
 
 
 def visibility_env(devices: Iterable[object], platform: object = None) -> dict[str, str]:

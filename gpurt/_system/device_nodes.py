@@ -1,16 +1,11 @@
 """Whether this process may open a GPU's device nodes. None is opened, since that would wake the GPU."""
 
-from __future__ import annotations
-
 import os
 import sys
 
 from .._core.failure import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .pci import Card
-    from .sysroot import Sysroot
+from .pci import Card
+from .sysroot import Sysroot
 
 
 def withheld(cause: str) -> Failure:

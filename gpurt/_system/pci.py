@@ -1,15 +1,10 @@
 """A GPU while the scan learns about it, and the PCI bus that lists most of them."""
 
-from __future__ import annotations
+from collections.abc import Iterator
 
+from .._core.failure import Failure
 from .._core.properties import decode
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from .._core.failure import Failure
-    from .sysroot import Sysroot
+from .sysroot import Sysroot
 
 PCI_DEVICES = "/sys/bus/pci/devices"
 DISPLAY, ACCELERATOR = 0x03, 0x12

@@ -1,14 +1,8 @@
 """AMD's KFD topology, which gives each GPU's architecture with no ROCm installed."""
 
-from __future__ import annotations
-
 from ..._core.properties import format_pci_address
 from ..._core.record import Record
-from ..._system.sysroot import integer
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..._system.sysroot import Sysroot
+from ..._system.sysroot import Sysroot, integer
 
 _TOPOLOGIES = ("/sys/devices/virtual/kfd/kfd/topology/nodes", "/sys/class/kfd/kfd/topology/nodes")
 _KEYS = frozenset(

@@ -1,15 +1,10 @@
 """AMD's two levels of masks: ROCr's, and HIP's, which counts what that one leaves."""
 
-from __future__ import annotations
+from collections.abc import Mapping, Sequence
 
 from ..._backend.masks import Mask, Masks, integer
+from ..._core.properties import Properties
 from ..._system import WINDOWS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from ..._core.properties import Properties
 
 _LOWER = "ROCR_VISIBLE_DEVICES"
 _UPPER = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")  # only the first that is set counts

@@ -1,19 +1,13 @@
 """AMD's kernel driver and device nodes."""
 
-from __future__ import annotations
-
 import os
 
 from ..._backend.scanner import Scanner, render_nodes_of
 from ..._core.failure import Failure
 from ..._system.device_nodes import withheld
-from ..._system.pci import ACCELERATOR, DISPLAY
+from ..._system.pci import ACCELERATOR, DISPLAY, Card
+from ..._system.sysroot import Sysroot
 from .kfd import read_topology
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..._system.pci import Card
-    from ..._system.sysroot import Sysroot
 
 _DXG_VARIABLE = "HSA_ENABLE_DXG_DETECTION"
 

@@ -1,15 +1,10 @@
 """ZE_AFFINITY_MASK, and the variables that decide what its entries mean."""
 
-from __future__ import annotations
+from collections.abc import Mapping, Sequence
 
 from ..._backend.masks import NO_SUCH_INDEX, Mask, Masks, c_integer
 from ..._core.errors import NotSupportedError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from ..._core.properties import Properties
+from ..._core.properties import Properties
 
 _MASK = "ZE_AFFINITY_MASK"
 _HIERARCHY = "ZE_FLAT_DEVICE_HIERARCHY"

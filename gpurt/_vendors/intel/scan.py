@@ -1,13 +1,8 @@
 """Intel's kernel drivers and device nodes. Its accelerator class holds NPUs, which are no GPUs."""
 
-from __future__ import annotations
-
 from ..._backend.scanner import Scanner, render_nodes_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..._system.pci import Card
-    from ..._system.sysroot import Sysroot
+from ..._system.pci import Card
+from ..._system.sysroot import Sysroot
 
 _PROCESSOR_GRAPHICS = "0000:00:02.0"  # where Intel's processors have their own GPU
 

@@ -1,14 +1,8 @@
 """Moore Threads' kernel driver and device nodes."""
 
-from __future__ import annotations
-
 from ..._backend.scanner import Scanner
-from ..._system.pci import ACCELERATOR, DISPLAY
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..._system.pci import Card
-    from ..._system.sysroot import Sysroot
+from ..._system.pci import ACCELERATOR, DISPLAY, Card
+from ..._system.sysroot import Sysroot
 
 
 class MooreThreadsScanner(Scanner):

@@ -1,15 +1,10 @@
 """NVIDIA's Jetson boards, whose GPU is part of the chip and, before Thor, not on the PCI bus."""
 
-from __future__ import annotations
-
 import os
 
+from ..._system.device_nodes import DeviceNodes
 from ..._system.pci import Card
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..._system.device_nodes import DeviceNodes
-    from ..._system.sysroot import Sysroot
+from ..._system.sysroot import Sysroot
 
 # The device tree's name for the chip: its id in /sys/devices/soc0, its product name and its architecture.
 _CHIPS = {

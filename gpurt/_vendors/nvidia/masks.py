@@ -1,12 +1,8 @@
 """CUDA_VISIBLE_DEVICES, as NVIDIA's driver reads it."""
 
-from __future__ import annotations
+from collections.abc import Sequence
 
 from ..._backend.masks import Mask, Masks, integer
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 
 class CudaMask(Mask):

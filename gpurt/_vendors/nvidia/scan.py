@@ -1,7 +1,5 @@
 """NVIDIA's kernel driver and device nodes."""
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -10,13 +8,9 @@ from ..._core.failure import Failure
 from ..._core.lazy import importing
 from ..._core.text import printable
 from ..._system.device_nodes import withheld
-from ..._system.pci import is_pci_address
+from ..._system.pci import Card, is_pci_address
+from ..._system.sysroot import Sysroot
 from . import jetson
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..._system.pci import Card
-    from ..._system.sysroot import Sysroot
 
 _NVIDIA_GPUS = "/proc/driver/nvidia/gpus"
 
