@@ -11,7 +11,6 @@ GPURT_TEST_OFFLINE        uses only what is cached already
 GPURT_TEST_DEBIAN_MIRROR  names a Debian mirror, on a machine whose apt has none
 """
 
-import contextlib
 import hashlib
 import os
 import platform
@@ -19,12 +18,12 @@ import shutil
 import sys
 import tempfile
 import unittest
-from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from tests.support.registries import CondaForge, Debian, FetchError, PyPI
+from tests.support.registries import CondaForge, Debian, FetchError, PyPI, locked
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("GPURT_TEST_CACHE") or ROOT / ".cache").resolve()
@@ -157,17 +156,6 @@ def path(name: str) -> Path:
     return folder
 
 
-@contextlib.contextmanager
-def locked(lock: Path) -> Iterator[None]:
-    """Holds an exclusive lock on a file, against other processes that share the cache."""
-    import fcntl
-
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    with lock.open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
-
-
 def _fetch(component: Component, folder: Path) -> None:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise FetchError("the pinned packages are for x86-64 Linux")
@@ -202,18 +190,22 @@ def _keep(source: Path, target: Path) -> None:
         shutil.copy2(source, target)
 
 
+def _fetch_or_say_why(name: str) -> int:
+    try:
+        path(name)
+    except unittest.SkipTest as skip:
+        print(f"Tests will be skipped: {skip}", file=sys.stderr)
+    except RuntimeError as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
 def main(names: list[str]) -> int:
     """Fetches the named components, or all. The status is non-zero if CI is set and one is missing."""
-    status = 0
-    for name in names or [name for name, each in COMPONENTS.items() if not each.on_demand]:
-        try:
-            path(name)
-        except unittest.SkipTest as skip:
-            print(f"Tests will be skipped: {skip}", file=sys.stderr)
-        except RuntimeError as error:
-            print(error, file=sys.stderr)
-            status = 1
-    return status
+    names = names or [name for name, each in COMPONENTS.items() if not each.on_demand]
+    with ProcessPoolExecutor(4) as pool:
+        return max(pool.map(_fetch_or_say_why, names))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,31 @@
 """Unpacks packages from PyPI, conda-forge and Debian into a folder. Nothing is installed or run."""
 
 import asyncio
+import contextlib
 import os
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 
 class FetchError(Exception):
     """A package could not be had. The text says why, and what to install."""
+
+
+@contextlib.contextmanager
+def locked(lock: Path) -> Iterator[None]:
+    """Holds an exclusive lock on a file, against other processes that share the cache."""
+    import fcntl
+
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def _run(*command: object, cwd: Path | None = None) -> str:
@@ -92,7 +105,10 @@ class Debian:
         if not (shutil.which("apt-get") and shutil.which("dpkg-deb") and keyring.exists()):
             raise FetchError("install apt, dpkg and debian-archive-keyring")
         state = scratch / "apt"
-        (state / "lists" / "partial").mkdir(parents=True)
+        state.mkdir()
+        # A release's lists take seconds to fetch and unpack, so its components share them.
+        lists = shared / "apt-lists" / self.release.replace(" ", "+")
+        (lists / "partial").mkdir(parents=True, exist_ok=True)
         source = f"deb [arch=amd64 signed-by={keyring}] {_debian_mirror()}"
         (state / "sources.list").write_text(
             "".join(f"{source} {name} main\n" for name in self.release.split())
@@ -106,13 +122,14 @@ class Debian:
             "Dir::Etc::sourceparts": "-",
             "Dir::Etc::preferences": "-",
             "Dir::Etc::preferencesparts": "-",
-            "Dir::State::lists": state / "lists",
+            "Dir::State::lists": lists,
             "Dir::State::status": state / "status",
             "Dir::Cache": state,
             "Acquire::Languages": "none",
         }
         apt = ["apt-get", "-c", state / "apt.conf", *(f"-o{key}={value}" for key, value in settings.items())]
-        _run(*apt, "--error-on=any", "update")
+        with locked(lists.with_name(f"{lists.name}.lock")):
+            _run(*apt, "--error-on=any", "update")
         try:
             _run(*apt, "download", *self.packages, cwd=scratch)
             if self.following:
