@@ -133,9 +133,13 @@ class Execution(ABC):
     def find_kernel(self, module: int, name: bytes) -> int | None:
         raise NotImplementedError
 
-    def parameter_sizes(self, kernel: int) -> list[int] | None:
-        """Each parameter's size, or None if the driver does not tell."""
+    def parameter_sizes(self, kernel: int) -> Sequence[int | None] | None:
+        """Each parameter's size. None, for one or for all, where neither the driver nor the image tells."""
         return None
+
+    def static_shared_memory(self, kernel: int) -> int:
+        """The bytes that each block takes before any that a launch asks for."""
+        return 0
 
     def launch(
         self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int, stream: int, arguments: Sequence[Any]

@@ -76,6 +76,11 @@ class DriverError(Error):
         error._failure = self._failure
         return error
 
+    def _advised(self, remedy: str) -> "DriverError":
+        """A fresh error for the same failure, from a caller who knows better than the status alone."""
+        failure = self._as_failure()._replace(remedy=remedy)
+        return self._of(str(failure), self.platform, failure)
+
     def _as_failure(self) -> Failure:
         return self._failure or super()._as_failure()._replace(call=self.call, code=self.code, name=self.name)
 

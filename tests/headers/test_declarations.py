@@ -49,6 +49,7 @@ def test_hip_has_the_numbers_that_it_inherits_from_cuda(header):
 def _in_hip(name):
     """CUDA_ERROR_NO_DEVICE is hipErrorNoDevice."""
     irregular = {
+        "CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES": "HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES",
         "CU_MEMHOSTALLOC_PORTABLE": "hipHostMallocPortable",
         "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL": "HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL",
     }
@@ -73,7 +74,7 @@ def test_musa_has_the_numbers_that_it_inherits_from_cuda():
     calling = "".join(
         inspect.getsource(module)
         for module in driver_modules()
-        if not module.__name__.endswith(("advice", "statuses"))
+        if not module.__name__.endswith(("advice", "statuses")) and ".amd." not in module.__name__
     )
     for_advice = {name.replace("CUDA_", "MUSA_") for name in vars(statuses) if name not in calling}
     assert inherited.keys() - musa_facts.CONSTANTS.keys() - for_advice == {"MU_STREAM_CAPTURE_MODE_RELAXED"}

@@ -62,7 +62,7 @@ def test_streams_are_non_blocking_and_clamped(stand_in):
     assert not normal.blocking and normal.device == 2
 
 
-@pytest.mark.parametrize("stand_in", ["cuda", "hip7"], indirect=True)
+@pytest.mark.parametrize("stand_in", ["cuda", "hip6"], indirect=True)
 def test_stream_ordered_memory_never_makes_the_host_wait(stand_in):
     gpu, driver = stand_in
     home, other = gpu.Stream(), gpu.Stream()

@@ -104,10 +104,6 @@ API(RuntimeGetVersion)(int *version) {
     return RESULT(OK);
 }
 
-API(DriverGetVersion)(int *version) {
-    return hipRuntimeGetVersion(version);
-}
-
 API(PeekAtLastError)(void) {
     return start() ?: last_error;
 }
@@ -388,10 +384,6 @@ API(StreamCreateWithPriority)(hipStream_t *stream, unsigned flags, int priority)
     return RESULT(create_stream(context, context->device, !flags, priority, (Object **)stream));
 }
 
-API(StreamCreateWithFlags)(hipStream_t *stream, unsigned flags) {
-    return hipStreamCreateWithPriority(stream, flags, 0);
-}
-
 API(StreamDestroy)(hipStream_t handle) {
     ENTER;
     FIND(stream, STREAM, handle);
@@ -552,17 +544,6 @@ API(MemcpyAsync)(void *destination, const void *source, size_t size, hipMemcpyKi
     return RESULT(queue_copy(stream, destination, source, size));
 }
 
-API(MemcpyPeerAsync)(void *destination, int destination_ordinal, const void *source, int source_ordinal,
-                     size_t size, hipStream_t handle) {
-    ENTER;
-    FIND_STREAM(stream, handle);
-    FIND_DEVICE(destination_device, destination_ordinal);
-    FIND_DEVICE(source_device, source_ordinal);
-    TRY(check_owner(destination, destination_device));
-    TRY(check_owner(source, source_device));
-    return RESULT(queue_copy(stream, destination, source, size));
-}
-
 API(MemsetD8Async)(hipDeviceptr_t destination, unsigned char byte, size_t size, hipStream_t handle) {
     ENTER;
     FIND_STREAM(stream, handle);
@@ -585,12 +566,6 @@ API(ModuleLoadData)(hipModule_t *module, const void *image) {
     return RESULT(load_module(context, context->device, image, SIZE_MAX, (Object **)module, &log));
 }
 
-/* HIP takes the options and ignores them, so it never gives a log. */
-API(ModuleLoadDataEx)(hipModule_t *module, const void *image, unsigned count, hipJitOption *options,
-                      void **values) {
-    return hipModuleLoadData(module, image);
-}
-
 API(ModuleUnload)(hipModule_t handle) {
     ENTER;
     FIND(module, MODULE, handle);
@@ -605,9 +580,12 @@ API(ModuleGetFunction)(hipFunction_t *function, hipModule_t handle, const char *
     return RESULT(module_function(module, name, (Object **)function));
 }
 
-API(FuncSetAttribute)(const void *function, hipFuncAttribute attribute, int value) {
+API(FuncGetAttribute)(int *value, hipFunction_attribute attribute, hipFunction_t handle) {
     ENTER;
-    return RESULT(OK); /* it has no effect on the real runtime either */
+    FIND(function, KERNEL, handle);
+    REQUIRE(value && attribute == HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, BAD_VALUE);
+    *value = function->as_kernel.launch.kernel->static_shared_memory;
+    return RESULT(OK);
 }
 
 API(ModuleLaunchKernel)(hipFunction_t function_handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,

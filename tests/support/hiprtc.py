@@ -1,9 +1,11 @@
 """Builds AMD code objects with the hiprtc beside a HIP runtime, sharing no code with gpurt."""
 
 import ctypes
+import functools
 from pathlib import Path
 
 
+@functools.cache
 def code_object(source: str, arch: str, runtime: str | Path) -> bytes:
     library = ctypes.CDLL(str(runtime))
     if not hasattr(library, "hiprtcCreateProgram"):  # from HIP 6 on it is a library of its own

@@ -41,7 +41,7 @@ class Module(Owner):
     _owned: LoadedImage
 
     def __init__(self, space: Workspace, index: int, image: bytes) -> None:
-        self._handles: dict[bytes, tuple[int, list[int] | None]] = {}
+        self._handles: dict[bytes, tuple[int, Sequence[int | None] | None, int]] = {}
         with space.guard(index):
             self._owned = LoadedImage(
                 space, index, space.relaxed(lambda: space.work.load_module(index, image))
@@ -78,7 +78,12 @@ class Module(Owner):
                     raise MissingKernelError(
                         f'the module has no kernel {name!r}: C++ mangles names, so declare it extern "C"'
                     )
-                self._handles[symbol] = handle, loaded.space.work.parameter_sizes(handle)
+                work = loaded.space.work
+                self._handles[symbol] = (
+                    handle,
+                    work.parameter_sizes(handle),
+                    work.static_shared_memory(handle),
+                )
         return Kernel(self, name, *self._handles[symbol])
 
     def close(self) -> None:
@@ -105,16 +110,30 @@ class Kernel:
         >>> add_one = gpurt.load_module("examples/add_one.ptx").kernel("add_one")
     """
 
-    __slots__ = ("_block", "_grid", "_handle", "_loaded", "_module", "_name", "_shared", "_sizes", "_threads")
+    __slots__ = (
+        "_block",
+        "_grid",
+        "_handle",
+        "_loaded",
+        "_module",
+        "_name",
+        "_shared",
+        "_sizes",
+        "_static",
+        "_threads",
+    )
 
-    def __init__(self, module: Module, name: str, handle: int, sizes: list[int] | None) -> None:
-        self._module, self._name, self._handle, self._sizes = module, name, handle, sizes
+    def __init__(
+        self, module: Module, name: str, handle: int, sizes: Sequence[int | None] | None, static: int
+    ) -> None:
+        self._module, self._name, self._handle, self._static = module, name, handle, static
+        self._sizes = None if sizes is None else list(sizes)
         self._loaded = module._owned
         limits = self._loaded.space.runtime.properties(self._loaded.index)
         self._grid = limits.max_grid_dim or (_MAX_INT,) * 3
         self._block = limits.max_block_dim or (_MAX_INT,) * 3
         self._threads = limits.max_threads_per_block or _MAX_INT
-        self._shared = limits.shared_memory_per_block_optin or _MAX_INT
+        self._shared = max((limits.shared_memory_per_block_optin or _MAX_INT) - static, 0)
 
     @property
     def device(self) -> DeviceSpec:
@@ -145,8 +164,9 @@ class Kernel:
 
         Raises:
             TypeError: An argument has no size in C, as a bare `int` or `float` has none. Where the driver
-                can tell, a wrong count or size raises this too.
-            ValueError: The grid, the block or the shared memory is outside the device's limits.
+                or the image tells, a wrong count or size raises this too.
+            ValueError: The grid, the block or the shared memory is outside the device's limits. The
+                kernel's static shared memory counts too.
             InvalidDeviceError: A buffer or the stream is on another device.
 
         Example:
@@ -162,7 +182,7 @@ class Kernel:
         if x * y * z > self._threads:
             raise ValueError(f"a block of {threads} is over this device's {self._threads} threads")
         if type(shared_memory) is not int or not 0 <= shared_memory <= self._shared:
-            shared_memory = integer(shared_memory, "shared_memory", 0, self._shared)
+            shared_memory = self._checked_shared_memory(shared_memory)
 
         # What this queue has used before is known to be open, and needs no noting.
         token = queue.token
@@ -178,11 +198,7 @@ class Kernel:
                 argument = argument._argument
             values.append(argument)
         if self._sizes is not None and [*map(host.size_of, values)] != self._sizes:
-            sizes = [*map(host.size_of, values)]
-            raise TypeError(
-                f"{self._name!r} takes {len(self._sizes)} arguments of {self._sizes} bytes, "
-                f"and got {len(sizes)} of {sizes}"
-            )
+            self._check_sizes([*map(host.size_of, values)], self._sizes)
 
         launch = loaded.space.work.launch
         if fresh:
@@ -194,6 +210,21 @@ class Kernel:
         else:
             with queue.guard:
                 launch(self._handle, blocks, threads, shared_memory, queue.handle, values)
+
+    def _checked_shared_memory(self, nbytes: int) -> int:
+        """HIP and Level Zero would launch a kernel whose two shares together do not fit."""
+        beside = f", beside the {self._static:,} static bytes of {self._name!r}," if self._static else ""
+        return integer(nbytes, f"shared_memory{beside}", 0, self._shared)
+
+    def _check_sizes(self, given: list[int], wanted: list[int | None]) -> None:
+        if len(given) != len(wanted) or any(
+            size not in (None, actual) for size, actual in zip(wanted, given, strict=True)
+        ):
+            sizes = ", ".join("?" if size is None else str(size) for size in wanted)
+            raise TypeError(
+                f"{self._name!r} takes {len(wanted)} arguments of [{sizes}] bytes, "
+                f"and got {len(given)} of {given}"
+            )
 
     def _convert(self, argument: Any, position: int, queue: Queue) -> Any:
         """A buffer over another library's array, or a ctypes object that holds a scalar's bytes."""

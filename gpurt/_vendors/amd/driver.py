@@ -114,17 +114,18 @@ class HipDriver(CudaLikeDriver):
     library_spec = LIBRARY
     table = FUNCTIONS
     attributes = ATTRIBUTES
-    _major = 0
+    _release: tuple[int, ...] = ()
 
     def forget_failure(self, status: int) -> None:
         """HIP 7 keeps a failure until it is read, and PyTorch would blame its own next kernel."""
-        if status == hipErrorNotReady and self._keeps_failures():
+        if status == hipErrorNotReady and self.release >= (7, 0):
             return  # it does not keep this one, so what it holds is another library's
         self.api.unchecked("take_last_error")()
 
-    def _keeps_failures(self) -> bool:
-        self._major = self._major or self.api_version()[0]
-        return self._major >= 7
+    @property
+    def release(self) -> tuple[int, ...]:
+        self._release = self._release or self.api_version()[:2]
+        return self._release
 
     def error_name(self, code: int) -> str | None:
         return decode(self.api.error_name(code) or b"") if self.api.has("error_name") else None
@@ -134,12 +135,16 @@ class HipDriver(CudaLikeDriver):
         self.api.version(number)
         return number.value // 10_000_000, number.value // 100_000 % 100, number.value % 100_000
 
-    def identity(self, index: int, fields: dict[str, Any]) -> None:
+    def target(self, index: int) -> str:
+        """The architecture with its features, as a compiler names it: gfx90a:sramecc+:xnack-."""
         operation = "properties" if self.api.has("properties") else "old_properties"
         size, offset = PROPERTY_LAYOUTS[operation]
         struct = (c_size_t * size)()  # aligned, with room for a later version's additions
         getattr(self.api, operation)(struct, index)
-        arch, *features = decode(bytes(struct)[offset : offset + 256]).split(":")
+        return decode(bytes(struct)[offset : offset + 256])
+
+    def identity(self, index: int, fields: dict[str, Any]) -> None:
+        arch, *features = self.target(index).split(":")
         raw = create_string_buffer(16)
         has_uuid = self.api.optional("uuid", raw, index) and raw.value != b"XX"
         fields.update(
@@ -161,6 +166,6 @@ class HipDriver(CudaLikeDriver):
 
     def execution(self) -> Execution:
         with importing:
-            from .execution import HipExecution
+            from .releases import execution_for
 
-        return HipExecution(self)
+        return execution_for(self)

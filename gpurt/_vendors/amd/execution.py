@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from typing import TYPE_CHECKING
 
 from ..._backend.execution import Dim3
 from ..._backend.host_memory import made
-from ..cuda_like.execution import CudaLikeExecution
+from ..._core.errors import DriverError, Error
+from ..._core.failure import Failure
+from ..cuda_like import statuses
+from ..cuda_like.execution import CU_STREAM_CAPTURE_MODE_RELAXED, CudaLikeExecution
+from .code_objects import CodeObjects
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table
@@ -15,6 +19,9 @@ if TYPE_CHECKING:
 
 hipDeviceAttributeMemoryPoolsSupported = 88
 hipMemcpyDefault = 4
+hipStreamCaptureStatusActive = 1
+hipStreamSetCaptureDependencies = 1
+HIP_POINTER_ATTRIBUTE_MEMORY_TYPE = 2
 
 Handle = c_void_p
 Out = POINTER(c_void_p)
@@ -45,10 +52,23 @@ FUNCTIONS: Table = {
     "load_module": ("hipModuleLoadData", Out, c_void_p),
     "unload_module": ("hipModuleUnload", Handle),
     "find_kernel": ("hipModuleGetFunction", Out, Handle, c_char_p),
+    "kernel_attribute": ("hipFuncGetAttribute", POINTER(c_int), c_int, Handle),
     "launch": ("hipModuleLaunchKernel", Handle, *[c_uint] * 7, Handle, c_void_p, c_void_p),
     "begin_capture": ("hipStreamBeginCapture", Handle, c_int),
     "end_capture": ("hipStreamEndCapture", Handle, Out),
     "is_capturing": ("hipStreamIsCapturing", Handle, POINTER(c_int)),
+    "capture_info": (
+        "hipStreamGetCaptureInfo_v2",
+        Handle,
+        POINTER(c_int),
+        POINTER(c_uint64),
+        Out,
+        POINTER(Out),
+        POINTER(c_size_t),
+    ),
+    "set_capture_ends": ("hipStreamUpdateCaptureDependencies", Handle, Out, c_size_t, c_uint),
+    "graph_nodes": ("hipGraphGetNodes", Handle, Out, POINTER(c_size_t)),
+    "graph_edges": ("hipGraphGetEdges", Handle, Out, Out, POINTER(c_size_t)),
     "exchange_capture_mode": ("hipThreadExchangeStreamCaptureMode", POINTER(c_int)),
     "instantiate": ("hipGraphInstantiateWithFlags", Out, Handle, c_uint64),
     "old_instantiate": ("hipGraphInstantiate", Out, Handle, Out, c_char_p, c_size_t),
@@ -66,7 +86,8 @@ class HipExecution(CudaLikeExecution):
 
     def __init__(self, driver: HipDriver) -> None:
         super().__init__(driver)
-        self._images: dict[int, bytes] = {}  # HIP may read a module's image again after loading it
+        self._hip = driver
+        self._images: dict[int, CodeObjects] = {}
 
     def ask_stream_device(self, stream: int) -> int | None:
         if not self.api.has("stream_device"):
@@ -79,15 +100,57 @@ class HipExecution(CudaLikeExecution):
         # This serves peers too: a capture would not record hipMemcpyPeerAsync.
         self.api.copy(dst, src, nbytes, hipMemcpyDefault, stream)
 
+    def has_ordered_memory(self, index: int) -> bool:
+        """HIP 7's pool can deadlock, fails on older kernels, and after one failure keeps all free memory."""
+        return self._hip.release < (7, 0) and super().has_ordered_memory(index)
+
+    def is_pinned(self, pointer: int) -> bool:
+        kind, unknown = c_int(-1), (statuses.CUDA_ERROR_INVALID_VALUE,)
+        self.api.answered(
+            "pointer_attribute", byref(kind), HIP_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer, declining=unknown
+        )
+        return kind.value == (self._hip.release >= (6, 0))  # hipMemoryTypeHost went from 0 to 1
+
     def load_module(self, index: int, image: bytes) -> int:
-        module = made(self.api.load_module, image)
-        self._images[module] = image
+        code = CodeObjects(image, self._hip.target(index))
+        if refusal := self.refusal_of(code):
+            remedy = f"Give a code object or a bundle for {code.gpu}, such as `hipcc --genco` writes."
+            status = (FUNCTIONS["load_module"][0], statuses.CUDA_ERROR_INVALID_IMAGE, "hipErrorInvalidImage")
+            failure = Failure("driver-error", refusal, remedy, *status)
+            raise DriverError._of(str(failure), self._hip.platform.name, failure)
+        try:
+            module = made(self.api.load_module, code.image)
+        except DriverError as error:
+            if targets := code.missed_targets():  # each release has another status for this
+                raise error._advised(
+                    f"The image holds code for {', '.join(targets)}, but this GPU is {code.gpu}: "
+                    "build it for that architecture."
+                ) from None
+            raise
+        self._images[module] = code
         return module
+
+    def refusal_of(self, code: CodeObjects) -> str | None:
+        """Why an image must not reach HIP, which would crash on it."""
+        return (
+            "The image is for the host, or for another vendor's GPU"
+            if code.is_for_another_machine()
+            else None
+        )
 
     def unload_module(self, module: int) -> None:
         image = self._images.pop(module, None)  # before the handle can be reused
         super().unload_module(module)
         del image
+
+    def find_kernel(self, module: int, name: bytes) -> int | None:
+        if kernel := super().find_kernel(module, name):
+            self._images[module].kernels[kernel] = name
+        return kernel
+
+    def parameter_sizes(self, kernel: int) -> list[int] | None:
+        code = next(code for code in list(self._images.values()) if kernel in code.kernels)
+        return code.parameter_sizes(code.kernels[kernel])
 
     def prepare_launch(self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int) -> None:
         """HIP counts threads in 32 bits, and would let the y and z axes wrap."""
@@ -95,3 +158,51 @@ class HipExecution(CudaLikeExecution):
             raise ValueError(
                 f"grid {grid} times block {block} overflows: HIP allows under 2**32 threads an axis"
             )
+
+    def end_capture(self, stream: int) -> int:
+        """After a failure HIP leaves the streams capturing, and crashes if it is asked to end again."""
+        try:
+            is_whole = self._join_branches(stream)
+        except Error:
+            is_whole = True  # the capture must be ended all the same
+        try:
+            recording = super().end_capture(stream)
+        except DriverError as error:
+            if error.code == statuses.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED:
+                self._reset(stream)
+            raise
+        if not is_whole:
+            self.api.discard("destroy_recording", recording)
+            raise self.api.error("end_capture", statuses.CUDA_ERROR_STREAM_CAPTURE_UNJOINED)
+        return recording
+
+    def _join_branches(self, stream: int) -> bool:
+        """Make the stream follow all captured work, whoever queued it, and say whether it did already."""
+        status, graph, ends, count = c_int(), Handle(), Out(), c_size_t()
+        self.api.optional("capture_info", stream, status, None, graph, ends, count)
+        if status.value != hipStreamCaptureStatusActive:
+            return True
+        followed = set(ends[: count.value])
+        last = self._listed("graph_nodes", graph, 1) - self._listed("graph_edges", graph, 2)
+        if last <= followed:
+            return True
+        self.api.set_capture_ends(
+            stream, (Handle * len(last))(*last), len(last), hipStreamSetCaptureDependencies
+        )
+        return False
+
+    def _listed(self, operation: str, graph: c_void_p, columns: int) -> set[int]:
+        """The first column of what a call lists: the nodes, or those that edges come from."""
+        count, call = c_size_t(), getattr(self.api, operation)
+        call(graph, *[None] * columns, count)
+        lists = [(Handle * count.value)() for _ in range(columns)]
+        if count.value:
+            call(graph, *lists, count)
+        return set(lists[0])
+
+    def _reset(self, stream: int) -> None:
+        """Only a capture that succeeds frees the streams of a broken one. Its nodes are gone by now."""
+        if self.is_capturing(stream):
+            self.api.begin_capture(stream, CU_STREAM_CAPTURE_MODE_RELAXED)
+            self.api.optional("set_capture_ends", stream, None, 0, hipStreamSetCaptureDependencies)
+            self.api.discard("destroy_recording", super().end_capture(stream))

@@ -22,6 +22,7 @@ CUDA_ERROR_NOT_READY = 600
 CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906
 CU_STREAM_NON_BLOCKING = 1
 CU_EVENT_DISABLE_TIMING = 2
+CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1
 CU_MEMHOSTALLOC_PORTABLE = 1
 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 CU_STREAM_CAPTURE_MODE_RELAXED = 2
@@ -148,6 +149,11 @@ class CudaLikeExecution(Execution):
         kernel = c_void_p()
         found = self.api.answered("find_kernel", kernel, module, name, declining=(CUDA_ERROR_NOT_FOUND,))
         return kernel.value if found else None
+
+    def static_shared_memory(self, kernel: int) -> int:
+        size = c_int()
+        self.api.optional("kernel_attribute", size, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel)
+        return size.value
 
     def launch(
         self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int, stream: int, arguments: Sequence[Any]

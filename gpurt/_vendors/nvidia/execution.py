@@ -66,6 +66,7 @@ FUNCTIONS: Table = {
     "unload_module": ("cuModuleUnload", Handle),
     "find_kernel": ("cuModuleGetFunction", Out, Handle, c_char_p),
     "parameter_info": ("cuFuncGetParamInfo", Handle, c_size_t, POINTER(c_size_t), POINTER(c_size_t)),
+    "kernel_attribute": ("cuFuncGetAttribute", POINTER(c_int), c_int, Handle),
     "set_kernel_attribute": ("cuFuncSetAttribute", Handle, c_int, c_int),
     "launch": ("cuLaunchKernel", Handle, *[c_uint] * 7, Handle, c_void_p, c_void_p),
     "begin_capture": ("cuStreamBeginCapture_v2", Handle, c_int),
