@@ -53,4 +53,6 @@ sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f
 {module}.{call}
 sys.setprofile(None)
 """
-    assert child.evaluate("frames", standins.setup("cuda").env, setup) == [call.partition("(")[0]]
+    name = call.partition("(")[0]
+    checks = ["wait_if_current"] * (name == "synchronize")  # CUDA's wait is an error with no context
+    assert child.evaluate("frames", standins.setup("cuda").env, setup) == [name, *checks]

@@ -144,15 +144,13 @@ class DeviceApi(Locator):
         """
         try:
             thread = self.runtime.threads.state
-        except AttributeError:
-            thread = None
-        if thread is None:
-            return self.started().current_index()
-        read = thread.read  # Python is slow to call an attribute that is no method
-        status = read()
-        if status:
-            return self.runtime.index_after_failed_read(status)
-        return thread.cell[0]  # type: ignore[no-any-return]
+            read = thread.read  # Python is slow to call an attribute that is no method
+            if not (status := read()):
+                return thread.indices[thread.cell[0]]  # type: ignore[no-any-return]
+            raise self.runtime.driver.error("get_current", status)
+        except (AttributeError, KeyError):
+            pass
+        return self.started().current_index()
 
     def set_device(self, device: DeviceLike) -> None:
         """Make a device current on this thread. To switch for a while only, use `device`.

@@ -154,9 +154,7 @@ class NativeDriver(Driver):
         name = self.error_name(status) or "an unknown error"
         number = status if 0 <= status < 1 << 16 else hex(status & 0xFFFFFFFF)
         cause = f"{call} failed with {name} ({number}) in {printable(self.library.path)}"
-        remedy = self.vendor.advice.remedy(
-            status, starting=operation in _STARTING, launching=operation == "launch"
-        )
+        remedy = self.vendor.advice.remedy(status, operation, starting=operation in _STARTING)
         kind = OutOfMemoryError if status in self.out_of_memory_codes else DriverError
         failure = Failure("driver-error", cause, remedy, call, status, name)
         return kind._of(f"{cause}. {remedy}".rstrip(), self.platform.name, failure)

@@ -37,7 +37,7 @@ class Driver(ABC):
     """One vendor's devices. Making one does not start the vendor's driver."""
 
     platform: Platform
-    # What a prepared call returns on a thread with no context, where there is such a state.
+    # What the prepared wait returns on a thread with no context, where there is such a state.
     no_context_status: int | None = None
     # What `start` saw when it found no device, for the error message.
     no_device = Failure("driver-sees-none", "its driver lists none")
@@ -82,7 +82,11 @@ class Driver(ABC):
 
     @abstractmethod
     def prepare_read(self) -> tuple[Call, Sequence[int]]:
-        """A "get_device" call for one thread, and the cell whose item 0 it sets to the current index."""
+        """A "get_current" call for one thread, and the cell whose item 0 it sets to what is current."""
+
+    def index_of(self, current: int) -> tuple[int, bool]:
+        """The device that the cell has just named, and whether that value will always mean this device."""
+        return current, True
 
     @abstractmethod
     def prepare_select(self, index: int) -> Call:

@@ -9,6 +9,7 @@ from gpurt._vendors.cuda_like import driver as cuda_like
 from gpurt._vendors.cuda_like import execution as cuda_like_work
 from gpurt._vendors.cuda_like import statuses
 from gpurt._vendors.intel import profiler as itt
+from gpurt._vendors.nvidia import advice
 from tests.headers import musa_facts
 from tests.headers.catalogue import HEADERS
 from tests.headers.compiler import Declarations
@@ -76,8 +77,12 @@ def test_musa_has_the_numbers_that_it_inherits_from_cuda():
         for module in driver_modules()
         if not module.__name__.endswith(("advice", "statuses")) and ".amd." not in module.__name__
     )
-    for_advice = {name.replace("CUDA_", "MUSA_") for name in vars(statuses) if name not in calling}
-    assert inherited.keys() - musa_facts.CONSTANTS.keys() - for_advice == {"MU_STREAM_CAPTURE_MODE_RELAXED"}
+    for_advice = {
+        name.replace("CUDA_", "MUSA_") for name in vars(statuses) | vars(advice) if name not in calling
+    }
+    only_on_cuda = {"MU_POINTER_ATTRIBUTE_MEMORY_TYPE"}
+    assumed = inherited.keys() - musa_facts.CONSTANTS.keys() - for_advice - only_on_cuda
+    assert assumed == {"MU_STREAM_CAPTURE_MODE_RELAXED"}
     assert {
         name for name, value in inherited.items() if musa_facts.CONSTANTS.get(name, value) != value
     } == set()

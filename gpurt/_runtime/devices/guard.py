@@ -52,12 +52,13 @@ class Level:
 
 
 class ThreadState:
-    __slots__ = ("_runtime", "capturing", "cell", "level", "read", "streams")
+    __slots__ = ("_runtime", "capturing", "cell", "indices", "level", "read", "streams")
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, driver = runtime, runtime.driver
         self.streams: dict[int, Stream | None] = {}  # by device; None is the default stream
         self.read, self.cell = driver.prepare_read()
+        self.indices = runtime.indices
         self.level = Level(driver, None)  # the next one free
         self.capturing = False
 

@@ -52,6 +52,7 @@ class Runtime:
         self.threads = _local()
         self.selectors: dict[int, Call] = {}
         self.guards: dict[int, Guard] = {}
+        self.indices: dict[int, int] = {}  # by what a thread's `read` gives
         self.quick_wait: Call = take_slow_path
 
         self.wait: Call = take_slow_path
@@ -184,13 +185,15 @@ class Runtime:
         if self.forked and self._device_at_fork is not None:
             return self._device_at_fork
         thread = self.thread()
-        status = thread.read()
-        return self.index_after_failed_read(status) if status else thread.cell[0]
-
-    def index_after_failed_read(self, status: int) -> int:
-        if status != self.driver.no_context_status:
-            raise self.driver.error("get_device", status)
-        return 0
+        if status := thread.read():
+            raise self.driver.error("get_current", status)
+        current = thread.cell[0]
+        if current in self.indices:
+            return self.indices[current]
+        index, is_lasting = self.driver.index_of(current)
+        if is_lasting:
+            self.indices[current] = index
+        return index
 
     def properties(self, index: int) -> Properties:
         if index not in self._properties:
@@ -214,12 +217,8 @@ class Runtime:
         if self.workspace:
             self.workspace.forbid_device_wait()
         # Another library's own context may be current on that device, beside the primary one.
-        if self.driver.no_context_status:
-            thread = self.thread()
-            if status := thread.read():
-                self.index_after_failed_read(status)
-            elif thread.cell[0] == index:
-                self.check_wait(self.wait())
+        if self.driver.no_context_status and self.current_index() == index:
+            self.check_wait(self.wait())
         with guard:
             self.check_wait(self.wait())
         if self.workspace:

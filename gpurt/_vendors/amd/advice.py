@@ -5,11 +5,18 @@ from collections.abc import Iterator, Mapping
 from ..._backend.advice import UNSET
 from ..._core.failure import Failure
 from ..cuda_like.advice import CudaLikeAdvice
+from ..cuda_like.statuses import CUDA_ERROR_LAUNCH_FAILED
 
 _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 class AmdAdvice(CudaLikeAdvice):
+    by_operation = dict(CudaLikeAdvice.by_operation) | {
+        ("launch", CUDA_ERROR_LAUNCH_FAILED): (  # HIP gives this one status for both
+            "The block may exceed the kernel's launch bounds. If not, an earlier kernel crashed, "
+            "and the process has to restart."
+        )
+    }
     sees_none = "Use a ROCm release that supports its architecture: HIP leaves out those it does not know."
     variables = (
         ("HSA_XNACK", "info", "changes the xnack feature that the devices report"),

@@ -88,7 +88,6 @@ FUNCTIONS: Table = {
     "properties": ("hipGetDevicePropertiesR0600", c_void_p, c_int),
     "old_properties": ("hipGetDeviceProperties", c_void_p, c_int),
     "can_access_peer": ("hipDeviceCanAccessPeer", POINTER(c_int), c_int, c_int),
-    "get_device": ("hipGetDevice", POINTER(c_int)),
     "get_current": ("hipGetDevice", POINTER(c_int)),
     "set_current": ("hipSetDevice", c_int),
     "synchronize": ("hipDeviceSynchronize",),

@@ -1,9 +1,9 @@
 """What the statuses of CUDA, HIP and MUSA usually mean."""
 
-from ..._backend.advice import BAD_IMAGE, FREE_MEMORY, Advice
+from ..._backend.advice import BAD_IMAGE, FREE_HOST_MEMORY, FREE_MEMORY, Advice
 from . import statuses
 
-_POISONED = "Every later call in this process fails too: mend the kernel and restart."
+RESTART = "Every later call fails too, so the process has to restart."
 _BY_STATUS = {
     statuses.CUDA_ERROR_OUT_OF_MEMORY: FREE_MEMORY,
     statuses.CUDA_ERROR_DEVICE_UNAVAILABLE: (
@@ -13,11 +13,17 @@ _BY_STATUS = {
     statuses.CUDA_ERROR_NO_BINARY_FOR_GPU: (
         "The image holds no code for this GPU: build it for properties().arch."
     ),
-    statuses.CUDA_ERROR_ILLEGAL_ADDRESS: f"A kernel used a bad address. {_POISONED}",
+    statuses.CUDA_ERROR_ILLEGAL_ADDRESS: f"A kernel used a bad address. {RESTART}",
     statuses.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: (
         "The kernel needs more registers or shared memory than such a block can have: use a smaller block."
     ),
-    statuses.CUDA_ERROR_LAUNCH_FAILED: f"A kernel crashed. {_POISONED}",
+    statuses.CUDA_ERROR_LAUNCH_TIMEOUT: f"A kernel ran past the display driver's time limit. {RESTART}",
+    statuses.CUDA_ERROR_CONTEXT_IS_DESTROYED: (
+        "Other code reset the device, as cudaDeviceReset() does, and everything on it is gone: "
+        "leave that until the program has finished with the GPU."
+    ),
+    statuses.CUDA_ERROR_ASSERT: f"An assert in a kernel failed. {RESTART}",
+    statuses.CUDA_ERROR_LAUNCH_FAILED: f"A kernel crashed. {RESTART}",
     statuses.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: (
         "That is not allowed while a stream is being captured: move it out of the capture."
     ),
@@ -58,15 +64,13 @@ _AT_START = {
     ),
     statuses.CUDA_ERROR_UNKNOWN: "The kernel driver is in a bad state: reload its module, or reboot.",
 }
-_AT_LAUNCH = {
-    statuses.CUDA_ERROR_INVALID_VALUE: (
+_BY_OPERATION = {
+    ("allocate_host", statuses.CUDA_ERROR_OUT_OF_MEMORY): FREE_HOST_MEMORY,
+    ("launch", statuses.CUDA_ERROR_INVALID_VALUE): (
         "The block may be too large for this kernel, or shared_memory with the kernel's own static share."
-    ),
-    statuses.CUDA_ERROR_LAUNCH_FAILED: (
-        "The block may exceed the kernel's launch bounds. If not, an earlier kernel crashed: restart."
     ),
 }
 
 
 class CudaLikeAdvice(Advice):
-    by_status, at_start, at_launch = _BY_STATUS, _AT_START, _AT_LAUNCH
+    by_status, at_start, by_operation = _BY_STATUS, _AT_START, _BY_OPERATION

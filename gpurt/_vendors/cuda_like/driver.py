@@ -29,6 +29,7 @@ class CudaLikeDriver(NativeDriver):
     declining = (CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED)
     # A field of `Properties`, and the attribute or attributes that hold it.
     attributes: dict[str, int | tuple[int, ...]]
+    current_type: Any = c_int  # of what "get_current" gives: a device, or a context
 
     @abstractmethod
     def identity(self, index: int, fields: dict[str, Any]) -> None:
@@ -99,8 +100,9 @@ class CudaLikeDriver(NativeDriver):
         return None, self.properties(index).total_memory
 
     def prepare_read(self) -> tuple[Call, Sequence[int]]:
-        cell = (c_int * 1)()
-        return self.api.prepare("get_device", byref(cell)), memoryview(cell).cast("B").cast("i")
+        cell = (self.current_type * 1)()
+        items = memoryview(cell).cast("B").cast(self.current_type._type_)
+        return self.api.prepare("get_current", byref(cell)), items
 
     def prepare_wait(self) -> Call:
         return self.api.prepare("synchronize", may_block=True)

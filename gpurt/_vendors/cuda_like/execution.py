@@ -133,11 +133,16 @@ class CudaLikeExecution(Execution):
     def free_ordered(self, pointer: int, stream: int) -> None:
         self.api.free_ordered(pointer, stream)
 
-    def pointer_device(self, pointer: int) -> int | None:
-        index = c_int(-1)
-        question = (byref(index), CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)
+    def pointer_attribute(self, number: int, pointer: int) -> int | None:
+        """An attribute that is an int; None for memory that the driver does not know."""
+        value = c_int(-1)
+        question = (byref(value), number, pointer)
         known = self.api.answered("pointer_attribute", *question, declining=(CUDA_ERROR_INVALID_VALUE,))
-        return index.value if known and index.value >= 0 else None
+        return value.value if known else None
+
+    def pointer_device(self, pointer: int) -> int | None:
+        index = self.pointer_attribute(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)
+        return None if index is None or index < 0 else index
 
     def fill(self, pointer: int, byte: int, nbytes: int, stream: int) -> None:
         self.api.fill(pointer, byte, nbytes, stream)

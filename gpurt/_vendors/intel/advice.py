@@ -1,6 +1,6 @@
 """Remedies for Level Zero's statuses, and what its variables do."""
 
-from ..._backend.advice import BAD_IMAGE, FREE_MEMORY, Advice
+from ..._backend.advice import BAD_IMAGE, FREE_HOST_MEMORY, FREE_MEMORY, Advice
 from . import abi
 
 _BY_STATUS = {
@@ -23,6 +23,13 @@ _BY_STATUS = {
 
 class IntelAdvice(Advice):
     by_status = _BY_STATUS
+    by_operation = dict.fromkeys(
+        [
+            ("allocate_host", abi.ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY),
+            ("allocate_host", abi.ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY),
+        ],
+        FREE_HOST_MEMORY,
+    )
     sees_none = "Install a compute runtime that supports it: Intel's GPUs before Xe need the legacy one."
     variables = (
         ("ZE_FLAT_DEVICE_HIERARCHY", "info", "decides whether a device is a tile or a whole card"),

@@ -1,7 +1,9 @@
 """Remedies for Moore Threads' statuses."""
 
 from ..cuda_like.advice import CudaLikeAdvice
+from ..nvidia.advice import DRIVER_API_REMEDIES
 
 
 class MooreThreadsAdvice(CudaLikeAdvice):
+    by_status = DRIVER_API_REMEDIES
     sees_none = "Turn the IOMMU on, and check that `mthreads-gmi` lists it."

@@ -6,6 +6,5 @@ from .symbols import renamed
 FUNCTIONS = renamed(cuda.FUNCTIONS)
 
 
-class MusaExecution(cuda.CudaExecution):
+class MusaExecution(cuda.DriverApiExecution):
     table = FUNCTIONS
-    has_array_interface = False

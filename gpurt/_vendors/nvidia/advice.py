@@ -1,7 +1,49 @@
 """Remedies for NVIDIA's statuses, and what its variables do."""
 
 from ..cuda_like import statuses
-from ..cuda_like.advice import CudaLikeAdvice
+from ..cuda_like.advice import RESTART, CudaLikeAdvice
+
+CUDA_ERROR_INVALID_PTX = 218
+CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222
+CUDA_ERROR_CONTAINED = 226
+CUDA_ERROR_HARDWARE_STACK_ERROR = 714
+CUDA_ERROR_ILLEGAL_INSTRUCTION = 715
+CUDA_ERROR_MISALIGNED_ADDRESS = 716
+CUDA_ERROR_INVALID_ADDRESS_SPACE = 717
+CUDA_ERROR_INVALID_PC = 718
+CUDA_ERROR_TENSOR_MEMORY_LEAK = 721
+CUDA_ERROR_MPS_CLIENT_TERMINATED = 810
+CUDA_ERROR_EXTERNAL_DEVICE = 911
+CUDA_ERROR_INVALID_CLUSTER_SIZE = 912
+
+# The driver gives each of these for good.
+_LASTING = {
+    CUDA_ERROR_CONTAINED: "The GPU contained a fault, of its hardware or of an access to a peer's memory.",
+    CUDA_ERROR_HARDWARE_STACK_ERROR: "A kernel overflowed or corrupted its stack.",
+    CUDA_ERROR_ILLEGAL_INSTRUCTION: "A kernel ran an illegal instruction.",
+    CUDA_ERROR_MISALIGNED_ADDRESS: "A kernel used a misaligned address.",
+    CUDA_ERROR_INVALID_ADDRESS_SPACE: "A kernel used an address of the wrong kind of memory.",
+    CUDA_ERROR_INVALID_PC: "A kernel jumped to an invalid address.",
+    CUDA_ERROR_TENSOR_MEMORY_LEAK: "A kernel ended without releasing its tensor memory.",
+    CUDA_ERROR_MPS_CLIENT_TERMINATED: "The MPS server ended this client.",
+    CUDA_ERROR_EXTERNAL_DEVICE: "A device outside CUDA, whose signal was awaited, failed.",
+}
+# MUSA is taken to number these alike. HIP has none of them.
+DRIVER_API_REMEDIES = {
+    **CudaLikeAdvice.by_status,
+    **{status: f"{cause} {RESTART}" for status, cause in _LASTING.items()},
+    CUDA_ERROR_INVALID_CLUSTER_SIZE: (
+        "Each side of the cluster must divide the grid's, and the cluster must be one that this kernel "
+        "and GPU allow: 8 blocks at most is portable."
+    ),
+}
+_OF_PTX = {
+    CUDA_ERROR_INVALID_PTX: "The PTX has a mistake, or its .target is newer than properties().arch.",
+    CUDA_ERROR_UNSUPPORTED_PTX_VERSION: (
+        "The PTX comes from a newer toolkit than this driver knows: update the driver, "
+        "or build a cubin for properties().arch."
+    ),
+}
 
 _AT_START = {
     statuses.CUDA_ERROR_SYSTEM_NOT_READY: (
@@ -23,6 +65,7 @@ _AT_START = {
 
 
 class NvidiaAdvice(CudaLikeAdvice):
+    by_status = DRIVER_API_REMEDIES | _OF_PTX
     at_start = dict(CudaLikeAdvice.at_start) | _AT_START
     sees_none = "Check that `nvidia-smi` lists it, and see `dmesg | grep NVRM`."
     variables = (("CUDA_DEVICE_ORDER", "info", "decides how the devices are numbered"),)

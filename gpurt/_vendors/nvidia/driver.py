@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _thread import _local
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, create_string_buffer
 
 from ..._backend.bindings import bind
@@ -91,6 +92,7 @@ FUNCTIONS: Table = {
     "pci_bus_id": ("cuDeviceGetPCIBusId", c_char_p, c_int, c_int),
     "can_access_peer": ("cuDeviceCanAccessPeer", POINTER(c_int), c_int, c_int),
     "retain_context": ("cuDevicePrimaryCtxRetain", POINTER(c_void_p), c_int),
+    "context_state": ("cuDevicePrimaryCtxGetState", c_int, POINTER(c_uint), POINTER(c_int)),
     "get_current": ("cuCtxGetCurrent", POINTER(c_void_p)),
     "set_current": ("cuCtxSetCurrent", c_void_p),
     "get_device": ("cuCtxGetDevice", POINTER(c_int)),
@@ -134,6 +136,7 @@ class CudaDriver(CudaLikeDriver):
     table = FUNCTIONS
     attributes = ATTRIBUTES
     no_context_status = CUDA_ERROR_INVALID_CONTEXT
+    current_type = c_void_p
     arch_prefix = "sm"
 
     def __init__(self, vendor: Vendor, library: Library) -> None:
@@ -168,6 +171,36 @@ class CudaDriver(CudaLikeDriver):
             self.api.retain_context(context, index)
             self._contexts[index] = context.value or 0
         return self._contexts[index]
+
+    def is_active(self, index: int) -> bool:
+        """Whether the primary context exists now. Retaining one that does not would create it."""
+        active = c_int()
+        self.api.context_state(index, c_uint(), active)
+        return bool(active.value)
+
+    def index_of(self, current: int) -> tuple[int, bool]:
+        """Only a primary context keeps its handle. With no context, asking for the device is an error."""
+        if not current:
+            return 0, True
+        cell = c_int()
+        self.api.get_device(cell)
+        index = cell.value
+        return index, (index in self._contexts or self.is_active(index)) and self.context(index) == current
+
+    def prepare_wait(self) -> Call:
+        """With no context the call would fail, and compute-sanitizer would count that as the program's."""
+        wait, threads = super().prepare_wait(), _local()
+
+        def wait_if_current() -> int:
+            try:
+                read, cell = threads.reader
+            except AttributeError:
+                read, cell = threads.reader = self.prepare_read()
+            if status := read():
+                raise self.error("get_current", status)
+            return wait() if cell[0] else CUDA_ERROR_INVALID_CONTEXT
+
+        return wait_if_current
 
     def prepare_select(self, index: int) -> Call:
         return self.api.prepare("set_current", c_void_p.from_param(self.context(index)))

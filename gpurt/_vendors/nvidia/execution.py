@@ -15,12 +15,13 @@ from ctypes import (
     c_uint64,
     c_void_p,
     create_string_buffer,
+    sizeof,
 )
 from typing import TYPE_CHECKING
 
 from ..._backend.execution import Dim3, with_build_log
 from ..._backend.host_memory import created, made
-from ..._core.errors import DriverError
+from ..._core.errors import DriverError, NotSupportedError
 from ..cuda_like.execution import CudaLikeExecution
 from ..cuda_like.statuses import CUDA_ERROR_INVALID_VALUE
 
@@ -32,6 +33,7 @@ CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115
 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 CU_JIT_ERROR_LOG_BUFFER = 5
 CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6
+CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2
 
 Handle = c_void_p
 Out = POINTER(c_void_p)
@@ -79,30 +81,48 @@ FUNCTIONS: Table = {
     "launch_graph": ("cuGraphLaunch", Handle, Handle),
     "destroy_graph": ("cuGraphExecDestroy", Handle),
 }
+CUDA_ONLY: Table = {
+    "green_context": ("cuStreamGetGreenCtx", Handle, Out),
+    "pointer_attributes": ("cuPointerGetAttributes", c_uint, POINTER(c_int), POINTER(c_void_p), c_uint64),
+}
 
 
-class CudaExecution(CudaLikeExecution):
-    table = FUNCTIONS
+class DriverApiExecution(CudaLikeExecution):
+    """What MUSA has too."""
+
     memory_pools_attribute = CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
     device_pointer = c_uint64
-    has_array_interface = True
     driver: CudaDriver
 
     def __init__(self, driver: CudaDriver) -> None:
         super().__init__(driver)
         self._shared_memory_limits: dict[int, int] = {}
         self._kernels: dict[int, set[int]] = {}
+        self._devices_of_contexts: dict[int, int] = {}  # the primary ones
         self._limits_lock = threading.RLock()
 
     def ask_stream_device(self, stream: int) -> int | None:
         context = created(self.api.stream_context, stream)
-        index = c_int()
+        if context in self._devices_of_contexts:
+            return self._devices_of_contexts[context]
         self.api.push_context(context)
         try:
-            self.driver.api.get_device(index)
+            index, is_primary = self.driver.index_of(context)
         finally:
             self.api.discard("pop_context", Handle())
-        return index.value
+        if is_primary:
+            self._devices_of_contexts[context] = index
+        elif not self.shares_primary_context(stream):
+            raise NotSupportedError(
+                f"the stream {stream:#x} belongs to a context that its library created, where the driver "
+                "takes none of gpurt's events and kernels. Make the stream in the device's primary context, "
+                "as PyTorch and CuPy do; in PyCUDA, import pycuda.autoprimaryctx"
+            )
+        return index
+
+    def shares_primary_context(self, stream: int) -> bool:
+        """For a stream whose own context is another one."""
+        return False
 
     def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
         self.api.copy(dst, src, nbytes, stream)
@@ -157,3 +177,21 @@ class CudaExecution(CudaLikeExecution):
                 attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 if self.api.optional("set_kernel_attribute", kernel, attribute, limit):
                     self._shared_memory_limits[kernel] = limit
+
+
+class CudaExecution(DriverApiExecution):
+    table = FUNCTIONS | CUDA_ONLY
+    has_array_interface = True
+
+    def shares_primary_context(self, stream: int) -> bool:
+        """A green context does."""
+        green = Handle()
+        return self.api.optional("green_context", stream, green) and bool(green)
+
+    def pointer_attribute(self, number: int, pointer: int) -> int | None:
+        """The call for one attribute fails on pageable memory, which compute-sanitizer counts as an error."""
+        values = (c_int * 2)()
+        numbers = (c_int * 2)(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, number)
+        places = (c_void_p * 2)(addressof(values), addressof(values) + sizeof(c_int))
+        self.api.pointer_attributes(2, numbers, places, pointer)
+        return values[1] if values[0] else None

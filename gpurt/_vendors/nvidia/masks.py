@@ -4,20 +4,32 @@ from collections.abc import Sequence
 
 from ..._backend.masks import Mask, Masks, integer
 
+_UUID_DIGITS = 32
+
 
 class CudaMask(Mask):
+    def entries(self) -> list[str]:
+        """A number may have spaces around it, but a name may have none before it."""
+        entries = self.value.split(",")
+        return [entry if self.number(entry.strip()) is None else entry.strip() for entry in entries]
+
     def number(self, entry: str) -> int | None:
-        """Letters after the index are ignored."""
+        """Letters after the index are ignored, and so is all but its low 32 bits."""
         end = int(entry[:1] in ("+", "-"))
         while entry[end : end + 1].isdigit():
             end += 1
-        return integer(entry[:end])
+        number = integer(entry[:end])
+        return number and (number + (1 << 31)) % (1 << 32) - (1 << 31)
 
     def named(self, entry: str, uuids: Sequence[str | None]) -> list[int]:
-        kind, start = entry[:4], entry[4:].lower()
-        if kind not in ("GPU-", "MIG-") or not start:
+        """Dashes count for nothing, nor does what follows a whole UUID."""
+        start = entry[4:].lower().replace("-", "")[:_UUID_DIGITS]
+        if entry[:4] not in ("GPU-", "MIG-") or not start:
             return []
-        return [index for index, uuid in enumerate(uuids) if uuid and uuid.startswith(start)]
+        return [index for index, uuid in enumerate(uuids) if (uuid or "").replace("-", "").startswith(start)]
+
+    def is_dead(self, entry: str) -> bool:
+        return super().is_dead(entry.strip())
 
     def usable_entries(self) -> list[str]:
         """The first entry decides between indices and UUIDs, and one of the other kind ends the list."""
