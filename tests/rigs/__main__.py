@@ -1,4 +1,4 @@
-"""Runs Python on a rig, by hand: `python -m tests.rigs amd:7.2 -m gpurt doctor`.
+"""Runs Python on a rig, by hand: `python -m tests.rigs amd:7 -m gpurt doctor`.
 
 Before the colon is a folder of tests/rigs. What follows goes to that folder's `rig`, split at commas.
 """
