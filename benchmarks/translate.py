@@ -14,6 +14,8 @@ SOURCES = {
     "source: comments never closed": ("", "/* cudaFree "),
     "source: raw strings never closed": ("", 'R"x( '),
     "source: includes never closed": ("", "#include <"),
+    "source: calls never closed": ("", "cudaEventCreate(&start, " + " " * 200),
+    "source: launches never closed": ("", "kernel << <(grid, " + " " * 200),
     "source: one endless #if": ("#if ", "__CUDA_ARCH__ > 800 || "),
 }
 FLAGS = ["-O3", "-DSIZE=1,WIDTH=2", "-Xcompiler", "-fPIC,-Wall", "--use_fast_math", "-Xptxas=-v", "-Iinclude"]

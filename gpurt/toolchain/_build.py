@@ -10,7 +10,7 @@ from pathlib import Path
 from .._core.text import printable
 from . import _archs, _compiler, _flags
 from ._nvcc_options import Option, expand, parse, parse_host
-from ._staging import Stage, is_awkward, plain_name
+from ._staging import LENIENCE, Stage, is_awkward, plain_name
 
 _FOR_THE_LINKER = ("library", "library-path", "linker-options", "cudart", "shared")
 _SYSTEM_FOLDER = re.compile(r"/usr/(include|lib(64|/[^/]+-linux-gnu)?)")
@@ -71,7 +71,7 @@ class Build:
         command = [self.compiler.path, *self.target.language]
         if self.target.name != "cuda":
             # What nvcc does unasked. The user's own flags come later, and win.
-            command += ["-O3", "-std=c++17", "-Wno-unused-command-line-argument"]
+            command += ["-O3", "-std=c++17", "-Wno-unused-command-line-argument", *LENIENCE]
             command += ["-include", self.target.runtime_header]
         if self.target.name == "hip" and "clang" in os.path.basename(self.compiler.path):
             command.append(f"--rocm-path={self.compiler.sdk_root}")

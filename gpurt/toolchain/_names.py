@@ -1,9 +1,9 @@
-"""Which names and headers are NVIDIA's, and what HIP and MUSA call them."""
+"""Which names are NVIDIA's, and what HIP and MUSA call them."""
 
 import functools
 import re
 
-from . import _hip_names
+from . import _device_code, _headers, _hip_names, _libraries
 
 _FAMILIES = (
     "Access|Address|Array|Async|Atomic|Channel|Checkpoint|Child|Clique|Cluster|Compute|Conditional|Context"
@@ -15,12 +15,12 @@ _FAMILIES = (
 _API = re.compile(
     rf"""(?!.*(Check(?!point)|CHECK(?!POINT)|Safe|SAFE))
     (?!cu(da)?(Context|Device|Event|Function|Graph|Kernel|Module|Stream|Result)$|cu(Error|Array)$)(
-    cuda({_FAMILIES}|Boundary|CGS|Choose|Cpu|Create|DataType|Destroy|Enable|Format|Free|Get|GPUD|InitDevice
+    cuda({_FAMILIES}|Bind|Boundary|CGS|CSV$|KeyValuePair$|OutputMode|Round(Mode|Nearest|Zero|PosInf|MinInf)$|ConfigureCall|D3D|EGL|GL[A-Z]|Unbind|VDPAU|WGL|Choose|Cpu|Create|DataType|Destroy|Enable|Format|Free|Get|GPUD|InitDevice
         |Invalid|Malloc|NvSci|Pee[kr]|Pitched|Pos$|ReadMode|Runtime|Set|Signal|Success|Wait)
-    |cu({_FAMILIES}|Destroy|Get(Error|Export|Proc)|Init$|Param|Signal|Wait)
+    |cu({_FAMILIES}|D3D|Destroy|EGL|GL[A-Z]|Get(Error|Export|Proc)|Init$|Param|Signal|Wait)
     |(make_)?cu(Float|Double)?Complex|cuC(abs|add|div|fma|imag|mul|onj|real|sub)f?$|make_cuda(Extent|Pitched|Pos)
-    |CU(?=[a-z])(?i:{_FAMILIES}|cig|ext|kern|lib|mod|output|process)
-    |CU_(?i:{_FAMILIES}|AD_|CUBEMAP|GET_PROC|GPU_DIRECT|LOG_L|OUT_|PARAM|PROCESS|TARGET|TR(S[AF])?_|WORKQ)
+    |CUG(LDevice|PUDirect)|CU(?=[a-z])(?i:{_FAMILIES}|cig|ext|kern|lib|mod|output|process)
+    |CU_(?i:{_FAMILIES}|AD_|CUBEMAP|GET_PROC|GL_|GPU_DIRECT|LOG_L|OUT_|PARAM|PROCESS|TARGET|TR(S[AF])?_|WORKQ)
     |CUDA_(ARRAY(3D)?_|BATCH_MEM|CB$|CHILD_GRAPH|CONDITIONAL_NODE|COOPERATIVE_|EMULATION_|ERROR_|EVENT_\w+_NODE
         |EXT_SEM|EXTERNAL_|FABRIC_|GRAPH_INSTANTIATE|(HOST|KERNEL|MEM\w+)_NODE_PARAMS|IPC_HANDLE
         |LAUNCH_PARAMS|MEMCPY[23]D|NVSCI|POINTER_ATTR|RESOURCE_\w*DESC|SUCCESS$|TEXTURE_DESC|[RC]_\d)
@@ -28,26 +28,19 @@ _API = re.compile(
     )""",
     re.VERBOSE,
 )
-_LIBRARY = re.compile(
-    r"cu(blas|dnn|fft|rand|solver|sparse|pti)([A-Z_]|$)|CU(BLAS|BLASLT|DNN|FFT|RAND|SOLVER|SPARSE|PTI)_"
-    r"|nvcuda$|nv(rtc|tx|ml)[A-Z]"
-)
 _SWITCHES = re.compile(
     r"__CUDA_NO_(HALF2?|BFLOAT162?|FP[468])_\w+__|CUDA_NO_(HALF|BFLOAT16)|CUDA_API_PER_THREAD_DEFAULT_STREAM"
     r"|__CUDACC_(RTC_)?_"
 )
-_COMPILER = re.compile(r"__CUDACC_\w+_|__CUDA_ARCH\w*__|__NVCC__|CUDA(RT)?_VERSION")
+_COMPILER = re.compile(r"__CUDACC_\w+_|__CUDA_ARCH_\w+|__NVCC_\w*_|CUDA(RT)?_VERSION|__CUDA(RT)?_API_VER\w+")
 _TYPES = re.compile(
     r"(__)?nv_(bfloat162?(_raw)?|half2?(_raw)?)|__nv_(fp[468]|cvt_|saturation)\w*|__NV_(E\dM\d|\w*SAT\w*)"
 )
-_OTHER_ARGUMENTS = re.compile(r"cudaGraph(Instantiate|AddNode|GetEdges|\w+Dependen(cies|tNodes))")
-_WARP_SYNC = re.compile(r"__(shfl\w*|ballot|any|all|match_\w+|reduce_\w+)_sync|__activemask|__syncwarp")
-# Built into nvcc. HIP lacks them, or has the loads for the half types alone.
-_INTRINSIC = re.compile(
-    r"__(ld(c[agsv]|lu)|st(c[gs]|w[bt])|nanosleep|trap|brkpt|dp4a|dp2a_(lo|hi)|cvta_\w+|pipeline_\w+"
-    r"|is(Global|Shared|Constant|Local)|grid_constant__|cluster_dims__"
-    r"|v(abs|add|avg|cmp|hadd|max|min|neg|sad|set|sub)[a-z]*[24])"
+_VERSION = re.compile(
+    r"CUDA(RT)?_VERSION|__CUDACC_VER\w+|__CUDA(RT)?_API_VER\w+|cu(da)?(Runtime|Driver)GetVersion"
 )
+UNLESS_YOURS = "unless the name is yours"
+_OTHER_SCALE = "its numbers are not on CUDA's scale: check what it is compared with"
 
 # Where HIP's name is not CUDA's with the prefix changed. The first rule that matches rewrites the name;
 # for the driver API, letter case and underscores are then settled by looking it up. "-" means no counterpart.
@@ -57,6 +50,7 @@ cudaDevAttr(Is)?MultiGpuBoard$ cudaDeviceAttributeIsMultiGpuBoard
 (cudaDevAttr|CU_DEVICE_ATTRIBUTE_)(?i:Max_?Shared\w+Optin) cudaDeviceAttributeSharedMemPerBlockOptin
 cudaDevAttrMultiProcessorCount cudaDeviceAttributeMultiprocessorCount
 (cudaDevAttrPciDomainId|CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) cudaDeviceAttributePciDomainID
+(cudaDevAttrGpuOverlap|CU_DEVICE_ATTRIBUTE_GPU_OVERLAP) cudaDeviceAttributeAsyncEngineCount
 cudaDevAttr cudaDeviceAttribute
 CU_DEVICE_ATTRIBUTE_MAXIMUM_ CU_DEVICE_ATTRIBUTE_MAX_
 CU_DEVICE_ATTRIBUTE_(?=(REGISTERS|SHARED_MEMORY)_PER_BLOCK) CU_DEVICE_ATTRIBUTE_MAX_
@@ -99,10 +93,19 @@ cudaErrorUnmapBufferObjectFailed cudaErrorUnmapFailed
 cuda(DeviceProp|FuncCache|Limit)$ cuda\1_t
 cudaPointerAttributes cudaPointerAttribute_t
 cudaDataType_t cudaDataType
+cudaGraphicsMapFlags(?=.) cudaGraphicsRegisterFlags
 (cudaUUID_t|CUuuid)$ cudaUUID
 CUpointer_attribute$ cudaPointer_attribute
 CUstream_st ihipStream_t
 CUevent_st ihipEvent_t
+CUctx_st ihipCtx_t
+CUfunc_st ihipModuleSymbol_t
+CUmod_st ihipModule_t
+CUgraph_st ihipGraph
+CUgraph(Exec|Node)_st cudaGraph\1
+CUDA_MEMSET_NODE_PARAMS$ cudaMemsetParams
+CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST cudaGraphicsRegisterFlagsSurfaceLoadStore
+CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_ CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_
 cudaHostAlloc cudaHostMalloc
 (cudaMallocHost|cuMemHostAlloc)$ cudaHostMalloc
 (cudaFreeHost|cuMemFreeHost) cudaHostFree
@@ -132,42 +135,38 @@ CUDART_ CUDA_
 """
 # Other names that end in _v2 take more arguments than the plain one.
 _SAME_IN_V2 = re.compile(
-    r"CU|cu(Mem(Alloc|Free|Get|Host|cpy[AHD23]|set)|\w+Destroy|Device|CtxP|Link|Module|Array)"
+    r"CU|cu(Mem(Alloc|Free|Get|Host|cpy[AHD23]|set)|\w+Destroy|Device|CtxP|Link|Module|Array|Stream\w+(Value|MemOp)|Graphics)"
 )
+_NOT_ON_MUSA = re.compile("nv(?!cuda$)|NV|cutensor|CUTENSOR")
 _MUSA_PART = re.compile(
-    r"(?:^|(?<=^__)|(?<=^make_))(?:cu|CU|nv|NV)|CU(?=BIN|CONTEXT)|(?:Nv|NV)(?=Sci|SCI|link|LINK)"
+    r"(?:^|(?<=^__)|(?<=^make_)|(?<=^_)(?=CUFFT))(?:cu|CU|nv|NV)|CU(?=BIN|CONTEXT)|(?:Nv|NV)(?=Sci|SCI|link|LINK)"
 )
 _MUSA_PARTS = {"cu": "mu", "CU": "MU", "nv": "mt", "Nv": "Mt", "NV": "MT"}
-_HIP_HEADERS = {
-    **dict.fromkeys(("cuda.h", "cuda_runtime.h", "device_launch_parameters.h"), "hip_runtime.h"),
-    **dict.fromkeys(("cuda_runtime_api.h", "cuda_profiler_api.h", "cudaProfiler.h"), "hip_runtime_api.h"),
-    **{f"cuda_{name}.h": f"hip_{name}.h" for name in ("fp16", "bf16", "texture_types")},
-    **{f"{name}.h": f"hip_{name}.h" for name in ("cooperative_groups", "math_constants", "vector_types")},
-    **{f"{name}.h": f"{name}.h" for name in ("channel_descriptor", "driver_types", "library_types")},
-    **dict.fromkeys(("device_functions.h", "vector_functions.h", "builtin_types.h"), "hip_runtime.h"),
-    "cuComplex.h": "hip_complex.h",
-}
-_HEADER = re.compile(
-    r"(cuda(_(runtime(_api)?|profiler_api|device_runtime_api|fp\d+|bf16|occupancy|pipeline\w*|awbarrier\w*"
-    r"|\w+_interop|texture_types|surface_types)|Profiler|Typedefs|E?GL)?"
-    r"|cu(Complex|(blas|dnn|fft|rand|solver|sparse|pti)\w*))\.h(pp)?|cuda/std/[\w/]+"
-)
-_NVIDIA_ONLY_HEADER = re.compile(
-    r"(mma|nccl|nvrtc|nvml|nvToolsExt)\.h|(nvtx3|cub|cooperative_groups)/.*|cuda/[\w/]+"
-)
-
-
-def is_vendor_header(header: str) -> bool:
-    return bool(header in _HIP_HEADERS or _HEADER.fullmatch(header) or _NVIDIA_ONLY_HEADER.fullmatch(header))
 
 
 def translate_header(header: str, platform: str) -> str | None:
     """The platform's name for one of NVIDIA's headers, if it has one."""
     if platform == "hip":
-        return f"hip/{_HIP_HEADERS[header]}" if header in _HIP_HEADERS else None
-    if _HEADER.fullmatch(header):
+        return _headers.hip_header(header)
+    if _headers.is_renamed_on_musa(header):
         return "mublas.h" if header == "cublas_v2.h" else _musa_name(header)
-    return header if header in _HIP_HEADERS or header == "mma.h" else None
+    return header if _headers.is_kept_on_musa(header) else None
+
+
+def translate_guard(name: str, platform: str) -> tuple[str, str]:
+    """As `translate_name`, for a macro that tells whether one of NVIDIA's headers was included."""
+    if platform == "musa":
+        return _musa_name(name), "it guards a header of NVIDIA's: check that MUSA's header defines it"
+    if name in _headers.HIP_GUARDS:
+        return _headers.HIP_GUARDS[name], ""
+    return name, "it guards a header of NVIDIA's, and is never defined under HIP"
+
+
+def translate_prefix(prefix: str, platform: str) -> tuple[str, str]:
+    """As `translate_name`, for the start of a name that a macro pastes together."""
+    if platform == "musa":
+        return _musa_name(prefix), ""
+    return prefix, "" if prefix == "nccl" else "a name that is pasted together cannot be looked up"
 
 
 def vendor_macro(name: str, platform: str) -> str:
@@ -182,44 +181,64 @@ def translate_name(name: str, platform: str) -> tuple[str, str]:
     """The name to write, and why it needs attention if it does."""
     if _SWITCHES.fullmatch(name):
         return vendor_macro(name, platform), ""
-    api, library = is_api(name), _LIBRARY.match(name)
-    if platform == "musa":
-        if name == "__NVCC__" or (library and name.startswith("nv") and name != "nvcuda"):
-            return name, "MUSA has no known counterpart"
-        if api or library or _COMPILER.fullmatch(name) or _TYPES.fullmatch(name):
-            return "MUSA_COMP_VERSION" if name == "CUDA_VERSION" else _musa_name(name), ""
-    elif api:
+    return _on_musa(name) if platform == "musa" else _on_hip(name)
+
+
+def _on_musa(name: str) -> tuple[str, str]:
+    library = _libraries.is_library(name)
+    if name.startswith("__NVCC_") or (library and _NOT_ON_MUSA.match(name)):
+        return name, f"MUSA has no known counterpart, {UNLESS_YOURS}"
+    if name.startswith("__CUDA_ARCH_") and name != "__CUDA_ARCH__":
+        return name, "it describes NVIDIA's architectures, and is undefined here"
+    if name == "CUDA_VERSION":
+        return "MUSA_COMP_VERSION", f"only torch_musa's builds define its counterpart, and {_OTHER_SCALE}"
+    if name.startswith(("CUB_", "Cub")):  # Moore Threads' port of CUB keeps its names
+        return name, ""
+    if is_api(name) or library or _COMPILER.fullmatch(name) or _TYPES.fullmatch(name):
+        return _musa_name(name), _OTHER_SCALE if is_version(name) else ""
+    return name, ""
+
+
+def _on_hip(name: str) -> tuple[str, str]:
+    if is_api(name):
         if counterpart := hip_name(name):
-            differs = _OTHER_ARGUMENTS.fullmatch(name)
-            return counterpart, "HIP's takes an older CUDA's arguments" if differs else ""
-        return name, "HIP has no counterpart, unless the name is yours"
-    elif library:
-        return name, "it belongs to a library, and only the runtime and driver API are translated"
-    elif name in ("__CUDA_ARCH__", "__CUDACC_RDC__"):
+            return counterpart, _OTHER_SCALE if is_version(name) else ""
+        return name, f"HIP has no counterpart, {UNLESS_YOURS}"
+    if _libraries.is_library(name):
+        if counterpart := _libraries.hip_name(name):
+            return counterpart, ""
+        return name, f"ROCm has no known counterpart that takes the same arguments, {UNLESS_YOURS}"
+    if name in ("__CUDA_ARCH__", "__CUDACC_RDC__"):
         return "__HIP_DEVICE_COMPILE__" if name == "__CUDA_ARCH__" else "__CLANG_RDC__", ""
-    elif _COMPILER.fullmatch(name):
+    if _COMPILER.fullmatch(name):
         return name, "it describes NVIDIA's compiler, and is not defined under HIP"
-    elif _TYPES.fullmatch(name):
+    if _TYPES.fullmatch(name):
         kind = name.rpartition("nv_")[2]
         if kind.startswith(("half", "bfloat")):
             return f"__{kind}" if kind.startswith("half") else f"__hip_{kind}", ""
         return name, "AMD's small float formats differ from card to card: choose one yourself"
-    elif _WARP_SYNC.fullmatch(name):
-        return name, "HIP has it from version 7, with a 64-bit mask, and a warp may have 64 lanes"
-    elif _INTRINSIC.fullmatch(name):
-        return name, "it is an intrinsic of NVIDIA's, which HIP lacks for most types or all: guard it"
-    return name, ""
+    return name, _device_code.missing_on_hip(name)
+
+
+def is_version(name: str) -> bool:
+    return bool(_VERSION.fullmatch(name)) or _libraries.is_version(name)
 
 
 def _musa_name(name: str) -> str:
     name = (
         name.replace("cuda", "musa").replace("Cuda", "Musa").replace("CUDA", "MUSA").replace("NVVM", "MTVM")
     )
+    name = re.sub("^nccl", "mccl", re.sub("^NCCL", "MCCL", name))
     return _MUSA_PART.sub(lambda part: _MUSA_PARTS[part[0]], name)
 
 
 def is_api(name: str) -> bool:
     return bool(_API.match(name))
+
+
+def is_typedef_on_hip(name: str) -> bool:
+    """Whether HIP's name cannot follow `struct` or `enum`, though CUDA's can."""
+    return name in _libraries.unpack(_hip_names.TYPEDEFS)
 
 
 def is_runtime(name: str) -> bool:
@@ -243,6 +262,8 @@ class Vocabulary:
         of_runtime = is_runtime(name)
         if _SAME_IN_V2.match(name):
             name = name.removesuffix("_v2")
+        if name.startswith("CU"):
+            name = name.removesuffix("_v1")
         for pattern, replacement in self.rules:
             if match := pattern.match(name):
                 name = match.expand(replacement) + name[match.end() :]
@@ -258,10 +279,7 @@ class Vocabulary:
 
 @functools.cache
 def _vocabulary() -> Vocabulary:
-    both, runtime, driver = (
-        {stem + ending.strip(".") for stem, *endings in map(str.split, text.split("|")) for ending in endings}
-        for text in (_hip_names.BOTH, _hip_names.RUNTIME, _hip_names.DRIVER)
-    )
+    both, runtime, driver = map(_libraries.unpack, (_hip_names.BOTH, _hip_names.RUNTIME, _hip_names.DRIVER))
     return Vocabulary(both | runtime, both | driver)
 
 

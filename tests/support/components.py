@@ -23,7 +23,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from tests.support.registries import CondaForge, Debian, FetchError, PyPI, locked
+from tests.support.registries import CondaForge, CondaForgeAlone, Debian, FetchError, PyPI, locked
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("GPURT_TEST_CACHE") or ROOT / ".cache").resolve()
@@ -75,6 +75,17 @@ COMPONENTS = {
         "nvidia-cuda-runtime-cu11==11.8.89 nvidia-cuda-profiler-api-cu11==11.8.86 nvidia-nvtx-cu11==11.8.86",
         "nvidia/*/include/*",
     ),
+    "cuda-library-headers": Component(
+        CondaForgeAlone(
+            (
+                "libcublas-dev==12.9.2.10",
+                "libcufft-dev==11.4.1.4",
+                "libcurand-dev==10.3.10.19",
+                "libcusparse-dev==12.5.10.65",
+            )
+        ),
+        ("targets/x86_64-linux/include/*",),
+    ),
     "libcuda": _conda("cuda-compat==13.2.0", "cuda-compat/libcuda.so*"),
     "libcuda-12": _conda("cuda-compat==12.9.1", "cuda-compat/libcuda.so*"),
     "libcuda-stub": _conda("cuda-driver-dev==13.2.51", "lib/stubs/libcuda.so"),
@@ -85,6 +96,13 @@ COMPONENTS = {
     "hip6-headers": _pypi("triton==3.2.0", _TRITON_HEADERS),
     "hip5-headers": _debian("trixie", "libamdhip64-dev libroctx-dev", "usr/include/*"),
     "hip5.2-headers": _debian("bookworm", "libamdhip64-dev", "usr/include/*"),
+    # The one source of all of HIP's headers together with those of its libraries.
+    "rocm-headers": _debian(
+        "sid",
+        "libamdhip64-dev libhipblas-dev libhipblas-common-dev libhipfft-dev libhiprand-dev librocrand-dev"
+        " libhipsparse-dev libhipcub-dev librocprim-dev librocthrust-dev librccl-dev",
+        "usr/include/*",
+    ),
     "libamdhip64": _conda("hip-runtime-amd==6.3.3", "lib/*.so*"),
     "libamdhip64-6.0": _conda("hip-runtime-amd==6.0.2", "lib/*.so*"),
     # Debian's libraries have no run path: put the folder on LD_LIBRARY_PATH.

@@ -73,12 +73,23 @@ class CondaForge:
                 gateway=rattler.Gateway(cache_dir=shared / "conda-index"),
                 virtual_packages=rattler.VirtualPackage.detect(),
             )
+            records = [record for record in records if self.takes(record.name.normalized)]
             await rattler.install(records, tree, scratch, execute_link_scripts=False, show_progress=False)
 
         try:
             asyncio.run(install())
         except Exception as error:  # rattler's errors share no base class
             raise FetchError(f"py-rattler failed: {error}") from error
+
+    def takes(self, name: str) -> bool:
+        return True
+
+
+class CondaForgeAlone(CondaForge):
+    """Packages without their dependencies, for the headers of a library that is itself huge."""
+
+    def takes(self, name: str) -> bool:
+        return any(package.startswith(f"{name}==") for package in self.packages)
 
 
 @dataclass(frozen=True)

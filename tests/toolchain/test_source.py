@@ -34,6 +34,21 @@ from gpurt.toolchain import translate_source
             "#if __has_include(<hip/hip_bf16.h>)",
             "#if __has_include(<musa_bf16.h>)",
         ),
+        ("cublasSgemm_v2 CUBLAS_OP_N", "hipblasSgemm HIPBLAS_OP_N", "mublasSgemm_v2 MUBLAS_OP_N"),
+        ("cufftHandle CUFFT_INVERSE", "hipfftHandle HIPFFT_BACKWARD", "mufftHandle MUFFT_INVERSE"),
+        ("curand(s) curand_init", "hiprand(s) hiprand_init", "murand(s) murand_init"),
+        ("#include <cusparse.h>", "#include <hipsparse/hipsparse.h>", "#include <musparse.h>"),
+        ("#include <nccl.h>", "#include <rccl/rccl.h>", "#include <mccl.h>"),
+        ("ncclAllReduce ncclComm_t", "ncclAllReduce ncclComm_t", "mcclAllReduce mcclComm_t"),
+        ("#include <cub/cub.cuh>", "#include <hipcub/hipcub.hpp>", "#include <cub/cub.cuh>"),
+        (
+            "using namespace cub; cub::Sum",
+            "using namespace hipcub; hipcub::Sum",
+            "using namespace cub; cub::Sum",
+        ),
+        ("thrust::cuda::par", "thrust::hip::par", "thrust::musa::par"),
+        ("#define H <curand.h>", "#define H <hiprand/hiprand.h>", "#define H <murand.h>"),
+        ("#include /**/ <cuda.h>", "#include /**/ <hip/hip_runtime.h>", "#include /**/ <musa.h>"),
         ("#ifdef __CUDACC__", "#ifdef __HIPCC__", "#ifdef __MUSACC__"),
         (
             "#ifndef __CUDA_ARCH__ // > 1",
@@ -69,6 +84,9 @@ INERT = [
     "#include <my/cudaMalloc.h>\n",
     "my_cudaMalloc cuda_stream cudaCheck CUDA_CHECK CUDA_ERROR_CHECK CUDA_MALLOC cuMalloc cudaInit current",
     "cuContext cuDevice CUTLASS_DEVICE __CUDA_UTILS_H__ nvertices $cudaFree écudaFree",
+    "cublas_handle cublasH cublasHandle cublasCheck CUBLAS_CHECK CUFFT_CALL cudnn_desc nccl_comm NCCLCHECK",
+    "curandGen cusparseErrchk CUDNN_UTILS_H_ CUB_STDERR cub.size() at::cuda::barrier cube::x a.any(1)",
+    '#include "cublas_wrapper.h"\n#include "cudnn_utils.hpp"\n',
     'asm volatile("" ::: "memory"); asm("pause");',
 ]
 
@@ -90,7 +108,7 @@ def test_nvidias_intrinsics_are_reported_on_hip():
 def test_what_is_left_is_reported_with_its_line():
     text = (
         "#include <cuda_pipeline.h>\r\n/* two\nlines */ cuTensorMapEncodeTiled();\r"
-        'asm volatile(\n"mov.u32 %0, 1;" : "=r"(x));\ncuMemcpy(a, b, n); cublasSgemm;\n'
+        'asm volatile(\n"mov.u32 %0, 1;" : "=r"(x));\ncuMemcpy(a, b, n); cudnnCreate;\n'
         "__shfl_sync(~0u, x, 0); CUDART_VERSION"
     )
     result = translate_source(text, "hip")
@@ -100,7 +118,7 @@ def test_what_is_left_is_reported_with_its_line():
         ("cuTensorMapEncodeTiled", 3),
         ("asm", 4),
         ("cuMemcpy", 6),
-        ("cublasSgemm", 6),
+        ("cudnnCreate", 6),
         ("__shfl_sync", 7),
         ("CUDART_VERSION", 7),
     ]
