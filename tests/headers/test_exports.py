@@ -27,7 +27,7 @@ _NOT_IN_LOADER_1_9 = f"""
 # component: (its file, the prefix of its symbols, those that it lacks)
 LIBRARIES = {
     "libcuda": ("libcuda.so.1", "cu", ""),
-    "libcuda-12": ("libcuda.so.1", "cu", ""),
+    "libcuda-12": ("libcuda.so.1", "cu", "cuFuncGetParamCount"),
     "libcuda-stub": ("libcuda.so", "cu", ""),
     "libnvtx": ("libnvtx3interop.so.1", "nvtx", ""),
     "libnvtx-11": ("libnvToolsExt.so.1", "nvtx", ""),

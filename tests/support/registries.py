@@ -51,7 +51,8 @@ class PyPI:
         for wheel in sorted(scratch.glob("*.whl")):
             with zipfile.ZipFile(wheel) as archive:
                 # Triton's compiler is most of a gigabyte, and only the headers beside it are wanted.
-                archive.extractall(tree, [m for m in archive.infolist() if m.file_size < 10_000_000])
+                largest = 10_000_000 if wheel.name.startswith("triton") else sys.maxsize
+                archive.extractall(tree, [m for m in archive.infolist() if m.file_size < largest])
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,10 @@ def work():
     stream, event, host = gpurt.Stream(), gpurt.Event(), numpy.ones(4, numpy.float32)
     source, target, pinned = gpurt.malloc(16), gpurt.malloc_async(16, stream), gpurt.malloc_host(16)
     gpurt.copy(source, host)
+    kernel = gpurt.load_module("examples/add_one.ptx").kernel("add_one")
     with gpurt.profiler(), gpurt.capture(stream) as graph:
         gpurt.memset(target, 0, non_blocking=True)
+        kernel.launch(1, 4, target, source, ctypes.c_int(4), shared_memory=1024)
     graph.replay(stream)
     event.record(stream), event.query(), event.synchronize()
     gpurt.copy(pinned, target, stream), gpurt.copy(host, pinned), gpurt.memset(host, 0)
@@ -44,7 +46,29 @@ thread.start(), thread.join()
 driver = standins.Driver("cuda")
 print(driver.failures(), driver.violations())
 """
-    assert child.run(program, standins.setup("cuda").env) == "[] []\n"
+    as_on_the_h100 = standins.setup("cuda", hide=["cuFuncGetParamCount"])
+    assert child.run(program, as_on_the_h100.env, cwd=child.ROOT) == "[] []\n"
+
+
+@pytest.mark.parametrize(
+    ("native", "hidden", "failures"),
+    [
+        pytest.param(False, ["cuFuncGetParamCount", "cuFuncGetParamInfo"], 0, id="the image"),
+        pytest.param(True, [], 0, id="the driver's count"),
+        pytest.param(True, ["cuFuncGetParamCount"], 1, id="probing, where nothing else tells"),
+    ],
+)
+def test_arguments_are_checked_against(native, hidden, failures):
+    setup = f"""
+from tests.support import standins
+try:
+    gpurt.load_module(standins.image("cuda", native={native})).kernel("mixed").launch(1, 1)
+except TypeError as error:
+    message = str(error)
+"""
+    expression = "message, len(standins.Driver('cuda').failures())"
+    message, failed = child.evaluate(expression, standins.setup("cuda", hide=hidden).env, setup)
+    assert "[1, 2, 4, 8, 12]" in message and failed == failures
 
 
 @on_cuda

@@ -24,6 +24,7 @@ from ..._backend.host_memory import created, made
 from ..._core.errors import DriverError, NotSupportedError
 from ..cuda_like.execution import CudaLikeExecution
 from ..cuda_like.statuses import CUDA_ERROR_INVALID_VALUE
+from . import images
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table
@@ -83,6 +84,7 @@ FUNCTIONS: Table = {
 }
 CUDA_ONLY: Table = {
     "green_context": ("cuStreamGetGreenCtx", Handle, Out),
+    "parameter_count": ("cuFuncGetParamCount", Handle, POINTER(c_size_t)),
     "pointer_attributes": ("cuPointerGetAttributes", c_uint, POINTER(c_int), POINTER(c_void_p), c_uint64),
 }
 
@@ -157,6 +159,7 @@ class DriverApiExecution(CudaLikeExecution):
         return kernel
 
     def parameter_sizes(self, kernel: int) -> list[int] | None:
+        """The last resort: the list ends with a call that fails."""
         if not self.api.has("parameter_info"):
             return None
         sizes: list[int] = []
@@ -182,6 +185,41 @@ class DriverApiExecution(CudaLikeExecution):
 class CudaExecution(DriverApiExecution):
     table = FUNCTIONS | CUDA_ONLY
     has_array_interface = True
+
+    def __init__(self, driver: CudaDriver) -> None:
+        super().__init__(driver)
+        self._sizes_by_module: dict[int, images.Sizes] = {}
+        self._sizes_by_kernel: dict[int, list[int] | None] = {}
+
+    def load_module(self, index: int, image: bytes) -> int:
+        sizes = images.parameter_sizes(image)
+        module = super().load_module(index, image)
+        self._sizes_by_module[module] = sizes
+        return module
+
+    def unload_module(self, module: int) -> None:
+        self._sizes_by_module.pop(module, None)
+        for kernel in self._kernels.get(module, ()):
+            self._sizes_by_kernel.pop(kernel, None)
+        super().unload_module(module)
+
+    def find_kernel(self, module: int, name: bytes) -> int | None:
+        if kernel := super().find_kernel(module, name):
+            self._sizes_by_kernel[kernel] = self._sizes_by_module[module].get(name)
+        return kernel
+
+    def parameter_sizes(self, kernel: int) -> list[int] | None:
+        """The image comes first, since only the newest drivers tell how many parameters there are."""
+        if (sizes := self._sizes_by_kernel[kernel]) is not None:
+            return sizes
+        count, offset, size = c_size_t(), c_size_t(), c_size_t()
+        if not self.api.optional("parameter_count", kernel, count):
+            return super().parameter_sizes(kernel)
+        sizes = []
+        for position in range(count.value):
+            self.api.parameter_info(kernel, position, offset, size)
+            sizes.append(size.value)
+        return sizes
 
     def shares_primary_context(self, stream: int) -> bool:
         """A green context does."""
