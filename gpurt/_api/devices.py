@@ -385,7 +385,7 @@ class DeviceApi(Locator):
             runtime.start()
         except DriverError:
             pass  # most libraries can tell their version all the same, and that helps to mend them
-        if runtime.open() and (version := runtime.require_driver().api_version()):
+        if runtime.settled and (version := runtime.require_driver().api_version()):
             return version
         runtime.require_devices()
         raise NotSupportedError(f"the {runtime.platform.name} driver does not tell its version")

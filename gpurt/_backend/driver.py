@@ -49,9 +49,17 @@ class Driver(ABC):
         """What else must be installed before the library could find a device. It starts nothing."""
         return None
 
+    def suspect_mask(self) -> str | None:
+        """A variable whose value might make `start` end the process. The runtime tries it in a child."""
+        return None
+
     @abstractmethod
     def start(self) -> int:
         """Start the driver and count its devices. A broken one raises. It is called once a process."""
+
+    def shortcoming(self) -> Failure | None:
+        """Once it has started: what is missing for work on the devices that it lists."""
+        return None
 
     @abstractmethod
     def api_version(self) -> tuple[int, ...] | None:

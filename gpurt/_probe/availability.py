@@ -56,7 +56,9 @@ def status(platform: Platform, *, verify: bool = False, timeout: float = 30) -> 
     word = _ask_once(answers, timeout).status
     if word != "skipped" or settings.simulation():
         return word
-    scan = Scan(runtime.vendor)  # nobody could be asked, so the OS's answer stands
+    if runtime.open() is None:  # nobody could be asked, so the library and the OS have to do
+        return "no-library"
+    scan = Scan(runtime.vendor)
     return "ok" if scan.usable(runtime.vendor) else "skipped" if scan.blind else "no-device"
 
 
@@ -64,7 +66,7 @@ def report(platform: Platform, *, timeout: float = 30) -> PlatformReport:
     """The driver's own answer, with its devices. It is "skipped" where no child can be started."""
     timeout = seconds(timeout)
     runtime = runtime_for(platform)
-    if runtime.settled or runtime.open() is None:
+    if runtime.settled or (libraries.absence(runtime.vendor) and runtime.open() is None):
         return ask_here(runtime)
     return _ask_once(_answers_now(runtime), timeout)
 
@@ -87,17 +89,19 @@ def _guess(runtime: Runtime, *, verify: bool) -> str:
     vendor = runtime.vendor
     if settings.simulation():
         return "unknown"
-    # If only the child need load it, the caller is spared a library that crashes as it loads.
-    if not (verify and libraries.absence(vendor) is None) and runtime.open() is None:
+    if libraries.absence(vendor) and runtime.open() is None:
         return "no-library"
     scan = Scan(vendor)
     verdict = mask_verdict(vendor, scan)
     if verdict.hides_all:
         return "no-device"
+    # Where a child must be asked anyway, the caller is spared a library that crashes as it loads.
+    if verify or verdict.doubtful or all(card.doubt for card in scan.usable(vendor)):
+        return "unknown"
+    if runtime.open() is None:
+        return "no-library"
     in_doubt = (
-        verify
-        or all(card.doubt for card in scan.usable(vendor))
-        or verdict.doubtful
+        runtime.driver.suspect_mask()
         or version_mismatch(vendor, scan, runtime.driver.library_path())
         or runtime.driver.missing_part()
         or any(severity == "error" for severity, _ in vendor.advice.on_variables(os.environ))

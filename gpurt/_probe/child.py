@@ -10,30 +10,18 @@ import time
 from collections.abc import Sequence
 
 from .._backend.vendor import Vendor
-from .._core import PACKAGE
 from .._core.failure import Failure
 from .._core.properties import Properties
 from .._core.text import printable
 from .._report.records import PlatformReport, failed
 from .._system import processes
+from . import child_main
 from .child_main import LAST, MARKER
 from .libraries import loaded_copy
 
 # A vendor, and the whole environment in which to ask it.
 Question = tuple[Vendor, dict[str, str]]
 
-# `-c` puts the current folder first on the path. gpurt's own folder goes last and only for one import, so
-# that nothing beside the package can stand in for a standard module. A copy inside an application is
-# imported by its last name, so that none of the application's code runs.
-_BOOTSTRAP = """\
-import sys
-sys.path[:] = [*filter(None, sys.path), sys.argv[1]]
-__import__(sys.argv[2])
-del sys.path[-1]
-__import__(sys.argv[2] + "._probe.child_main", fromlist=["main"]).main(*sys.argv[3:])
-"""
-# These would bring in foreign modules, or change how the child starts and ends.
-_DROPPED = ("PYTHONPATH", "PYTHONINSPECT", "PYTHONVERBOSE", "PYTHONWARNINGS", "PYTHONPROFILEIMPORTTIME")
 _MAX_ANSWER = 1 << 22
 _MAX_NOISE = 1 << 12
 # How often to look for a child that has died while a process of its own holds its pipes open.
@@ -80,27 +68,12 @@ class _Child:
         self.process: subprocess.Popen[bytes] | None = None
         self.pipes: list[int] = []  # those still open
         self._answer = self._noise = b""
-        self._not_started = "there is no Python interpreter to ask the driver in"
-        interpreter = processes.find_interpreter()
-        if interpreter is None:
-            return
-        home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         search_path = [entry for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry)]
         arguments = [vendor.platform.name, str(seconds), loaded_copy(vendor) or "", *search_path]
         try:
-            self.process = subprocess.Popen(
-                [interpreter, "-S", "-c", _BOOTSTRAP, home, PACKAGE.rpartition(".")[2], *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env={name: value for name, value in environ.items() if name not in _DROPPED},
-                start_new_session=True,  # so that what the driver starts can be ended with it
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
-        except (OSError, ValueError, RuntimeError) as error:
-            self._not_started = (
-                f"no child process could be started to ask the driver: {printable(str(error))}"
-            )
+            self.process = processes.start(child_main.__name__, arguments, environ)
+        except ChildProcessError as error:
+            self._not_started = printable(str(error))
             return
         self._streams = [stream for stream in (self.process.stdout, self.process.stderr) if stream]
         self.pipes = [stream.fileno() for stream in self._streams]

@@ -21,7 +21,7 @@ def ask_here(runtime: Runtime) -> PlatformReport:
         return failed("no-library", runtime.no_library())
     try:
         devices = tuple(runtime.properties(index) for index in range(runtime.start()))
-        report = PlatformReport("ok", devices=devices)
+        report = PlatformReport("ok", devices=devices, _failure=runtime.driver.shortcoming())
     except Error as error:
         failure = error._as_failure()
         report = failed("error", failure._replace(cause=one_line(failure.cause)))
@@ -29,7 +29,8 @@ def ask_here(runtime: Runtime) -> PlatformReport:
     if report.status == "ok" and not report.devices:
         report = failed("no-device", driver.no_device)
     try:
-        version = runtime.require_driver().api_version()
+        # HIP starts in order to tell, which a mask that was refused would not let it survive.
+        version = runtime.require_driver().api_version() if runtime.settled else None
     except Error:
         version = None
     path = driver.library_path()

@@ -8,6 +8,43 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Mapping, Sequence
+
+from .._core import PACKAGE
+
+# `-c` puts the current folder first on the path. gpurt's own folder goes last and only for one import, so
+# that nothing beside the package can stand in for a standard module. A copy inside an application is
+# imported by its last name, so that none of the application's code runs.
+_BOOTSTRAP = """\
+import sys
+sys.path[:] = [*filter(None, sys.path), sys.argv[1]]
+__import__(sys.argv[2])
+del sys.path[-1]
+__import__(sys.argv[2] + sys.argv[3], fromlist=["main"]).main(*sys.argv[4:])
+"""
+# These would bring in foreign modules, or change how the child starts and ends.
+_DROPPED = ("PYTHONPATH", "PYTHONINSPECT", "PYTHONVERBOSE", "PYTHONWARNINGS", "PYTHONPROFILEIMPORTTIME")
+
+
+def start(module: str, arguments: Sequence[str], environ: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    """Run `main(*arguments)` of one of gpurt's modules in a child. `ChildProcessError` says why not."""
+    interpreter = find_interpreter()
+    if interpreter is None:
+        raise ChildProcessError("there is no Python interpreter to ask the driver in")
+    home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    where = (home, PACKAGE.rpartition(".")[2], module.removeprefix(PACKAGE))
+    try:
+        return subprocess.Popen(
+            [interpreter, "-S", "-c", _BOOTSTRAP, *where, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={name: value for name, value in environ.items() if name not in _DROPPED},
+            start_new_session=True,  # so that what the driver starts can be ended with it
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ChildProcessError(f"no child process could be started to ask the driver: {error}") from None
 
 
 def find_interpreter() -> str | None:

@@ -30,8 +30,10 @@ _SDK_ROCTX = "#include <rocprofiler-sdk-roctx/api_trace.h>\n" + "".join(
     for name in ("roctxRangePushA", "roctxRangePop", "roctxProfilerPause", "roctxProfilerResume")
 )
 _LEVEL_ZERO = """
+#include <stdbool.h>
 #include <level_zero/ze_api.h>
 #include <level_zero/zes_api.h>
+#include <level_zero/loader/ze_loader.h>
 """
 
 HEADERS = {

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support import child, standins
+from tests.support.machines import compile_library
 
 # Counts the children, in the process under test.
 COUNTING = """
@@ -137,3 +138,40 @@ def test_the_report_has_the_devices_before_and_after_the_start():
 def test_a_simulated_machine_needs_no_child():
     calls = "[gpurt.hip.available(verify=True), gpurt.cuda.available(), gpurt.is_initialized()]"
     assert ask(calls, {"GPURT_SIMULATE": "mi300x"}) == [[True, False, False], 0]
+
+
+@pytest.fixture(scope="module")
+def aborting_library(tmp_path_factory):
+    source = "#include <stdlib.h>\n__attribute__((constructor)) static void load(void) { abort(); }"
+    return compile_library(tmp_path_factory.mktemp("aborting") / "library.so", source)
+
+
+@pytest.mark.parametrize("platform", standins.PLATFORMS)
+def test_a_library_that_aborts_as_it_loads_spares_the_caller(aborting_library, platform):
+    env = {f"GPURT_{platform.upper()}_LIBRARY": aborting_library}
+    calls = f"[gpurt.available(), gpurt.{platform}.available(), gpurt.available_platforms()]"
+    assert ask(calls, env) == [[False, False, []], 1]
+    reason = child.evaluate("gpurt.resolve('auto')", env)
+    assert reason.startswith("DriverError") and "SIGABRT" in reason
+
+
+def test_resolve_is_spared_such_a_library_beside_a_usable_gpu_too(aborting_library, tree):
+    env = {"GPURT_CUDA_LIBRARY": aborting_library, "GPURT_SYSROOT": tree.nvidia()}
+    assert "SIGABRT" in child.evaluate("gpurt.resolve('auto')", env)
+
+
+def test_such_a_library_is_not_loaded_where_a_mask_hides_every_device(aborting_library):
+    env = {"GPURT_CUDA_LIBRARY": aborting_library, "CUDA_VISIBLE_DEVICES": ""}
+    assert ask("[gpurt.available(), str(gpurt.resolve('auto'))]", env) == [[False, "cpu"], 0]
+
+
+def test_with_no_interpreter_a_library_is_loaded_here_to_see_what_it_is(tree, tmp_path):
+    other = compile_library(tmp_path / "libcuda.so.1", "int unrelated;")
+    env = {"GPURT_CUDA_LIBRARY": other, "GPURT_SYSROOT": tree.nvidia()}
+    assert ask("gpurt.cuda.available(verify=True)", env, "sys.frozen = True") == [False, 0]
+
+
+def test_a_driver_that_crashes_with_any_mask_does_not_put_the_blame_on_an_odd_one():
+    env = standins.setup("xpu", start_crash=True).env | {"ZE_AFFINITY_MASK": "none"}
+    reason = child.evaluate("gpurt.xpu.device_count()", env)
+    assert reason.startswith("DriverError") and "Reinstall" in reason and "ZE_AFFINITY_MASK" not in reason

@@ -89,7 +89,7 @@ static uint32_t to_write(uint32_t *count, uint32_t available, const void *items)
     return wants_items ? *count : 0;
 }
 
-enum { DISPATCH_MINOR = 13, USABLE_MEMORY_MINOR = 14, GRAPH_MINOR = 17 };
+enum { ARGUMENT_SIZE_MINOR = 12, DISPATCH_MINOR = 13, USABLE_MEMORY_MINOR = 14, GRAPH_MINOR = 17 };
 
 static bool spec_has(int minor) {
     return minor <= number_setting("SPEC_MINOR", 17);
@@ -170,7 +170,7 @@ static int select_devices(void) {
                 add_tiles(cards[card], tile);
     }
     fill_dispatch_tables();
-    sysman_by_variable = variable_is("ZES_ENABLE_SYSMAN", "1");
+    sysman_by_variable = variable_is("ZES_ENABLE_SYSMAN", "1"); /* as on i915: it is read only now */
     return OK;
 }
 
@@ -473,14 +473,6 @@ ze_result_t zeContextCreate(ze_driver_handle_t driver, const ze_context_desc_t *
     ENTER;
     CHECK_STYPE(description, CONTEXT_DESC);
     *context = (ze_context_handle_t)create_driver_context((Driver *)driver);
-    return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t zeContextDestroy(ze_context_handle_t handle) {
-    ENTER;
-    FIND(context, CONTEXT, handle);
-    RULE(context->counted, BAD_VALUE, "the default context belongs to the driver");
-    destroy(retain(context)); /* its objects still point to the slot */
     return ZE_RESULT_SUCCESS;
 }
 

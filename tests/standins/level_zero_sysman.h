@@ -1,7 +1,7 @@
 /* Part of level_zero.c: as much of Sysman as it takes to read free memory.
  *
  * A Sysman device is a whole card, masked or not. After zesInit its handle is the Gpu's address.
- * Under ZES_ENABLE_SYSMAN=1 a core device's handle serves instead, and zesInit fails.
+ * Under ZES_ENABLE_SYSMAN=1 a core device's handle serves instead, and the two ways must not be mixed.
  */
 
 enum { MAX_TILES = 4 };
@@ -25,15 +25,14 @@ static int find_card(zes_device_handle_t handle, const Gpu **card) {
         return OK;
     }
     *card = (const Gpu *)handle;
-    RULE(*card >= gpus && *card < gpus + gpu_count, BAD_HANDLE,
-         "a core handle serves Sysman only under ZES_ENABLE_SYSMAN=1");
+    REQUIRE(*card >= gpus && *card < gpus + gpu_count, ZE_RESULT_ERROR_UNINITIALIZED);
     return OK;
 }
 
 ze_result_t zesInit(zes_init_flags_t flags) {
     INJECT;
     TRY(start());
-    REQUIRE(!sysman_by_variable, ZE_RESULT_ERROR_UNINITIALIZED);
+    RULE(!sysman_by_variable, ZE_RESULT_ERROR_UNINITIALIZED, "zesInit under ZES_ENABLE_SYSMAN=1");
     sysman_started = true;
     return ZE_RESULT_SUCCESS;
 }

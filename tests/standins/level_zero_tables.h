@@ -22,6 +22,7 @@ ze_result_t zeGetDriverProcAddrTable(ze_api_version_t version, ze_driver_dditabl
     ENTRY(0, zeDriver, GetApiVersion);
     ENTRY(0, zeDriver, GetProperties);
     ENTRY(0, zeDriver, GetExtensionProperties);
+    ENTRY(1, zeDriver, GetExtensionFunctionAddress);
     ENTRY(14, zeDriver, GetDefaultContext);
     return ZE_RESULT_SUCCESS;
 }
@@ -42,7 +43,6 @@ ze_result_t zeGetDeviceProcAddrTable(ze_api_version_t version, ze_device_dditabl
 
 ze_result_t zeGetContextProcAddrTable(ze_api_version_t version, ze_context_dditable_t *table) {
     ENTRY(0, zeContext, Create);
-    ENTRY(0, zeContext, Destroy);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -51,15 +51,12 @@ ze_result_t zeGetCommandListProcAddrTable(ze_api_version_t version, ze_command_l
     ENTRY(0, zeCommandList, Destroy);
     ENTRY(0, zeCommandList, AppendBarrier);
     ENTRY(0, zeCommandList, AppendWaitOnEvents);
-    ENTRY(0, zeCommandList, AppendSignalEvent);
     ENTRY(0, zeCommandList, AppendMemoryCopy);
     ENTRY(0, zeCommandList, AppendMemoryFill);
     ENTRY(0, zeCommandList, AppendLaunchKernel);
     ENTRY(6, zeCommandList, HostSynchronize);
     ENTRY(9, zeCommandList, GetDeviceHandle);
-    ENTRY(9, zeCommandList, GetContextHandle);
     ENTRY(17, zeCommandList, BeginGraphCaptureExt);
-    ENTRY(17, zeCommandList, IsGraphCaptureEnabledExt);
     ENTRY(17, zeCommandList, EndGraphCaptureExt);
     ENTRY(17, zeCommandList, AppendGraphExt);
     return ZE_RESULT_SUCCESS;
@@ -67,14 +64,12 @@ ze_result_t zeGetCommandListProcAddrTable(ze_api_version_t version, ze_command_l
 
 ze_result_t zeGetEventPoolProcAddrTable(ze_api_version_t version, ze_event_pool_dditable_t *table) {
     ENTRY(0, zeEventPool, Create);
-    ENTRY(0, zeEventPool, Destroy);
     return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t zeGetEventProcAddrTable(ze_api_version_t version, ze_event_dditable_t *table) {
     ENTRY(0, zeEvent, Create);
     ENTRY(0, zeEvent, Destroy);
-    ENTRY(0, zeEvent, HostReset);
     ENTRY(0, zeEvent, HostSynchronize);
     ENTRY(0, zeEvent, QueryStatus);
     ENTRY(0, zeEvent, QueryKernelTimestamp);
@@ -85,6 +80,7 @@ ze_result_t zeGetMemProcAddrTable(ze_api_version_t version, ze_mem_dditable_t *t
     ENTRY(0, zeMem, AllocDevice);
     ENTRY(0, zeMem, AllocHost);
     ENTRY(0, zeMem, Free);
+    ENTRY(0, zeMem, GetAllocProperties);
     return ZE_RESULT_SUCCESS;
 }
 

@@ -45,13 +45,6 @@ ze_result_t zeCommandListGetDeviceHandle(ze_command_list_handle_t handle, ze_dev
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t zeCommandListGetContextHandle(ze_command_list_handle_t handle, ze_context_handle_t *context) {
-    ENTER;
-    FIND(list, STREAM, handle);
-    *context = (ze_context_handle_t)list->context;
-    return ZE_RESULT_SUCCESS;
-}
-
 static Object *claim(const void *handle, const char *call) {
     Object *list = slot_of(handle);
     current_call = call;
@@ -111,11 +104,6 @@ ze_result_t zeCommandListAppendWaitOnEvents(ze_command_list_handle_t handle, uin
     return finish_append(list, NULL);
 }
 
-ze_result_t zeCommandListAppendSignalEvent(ze_command_list_handle_t handle, ze_event_handle_t event) {
-    ENTER_APPEND(list, handle);
-    return finish_append(list, event);
-}
-
 /* ---- Events ---- */
 
 ze_result_t zeEventPoolCreate(ze_context_handle_t handle, const ze_event_pool_desc_t *description,
@@ -136,15 +124,6 @@ ze_result_t zeEventPoolCreate(ze_context_handle_t handle, const ze_event_pool_de
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t zeEventPoolDestroy(ze_event_pool_handle_t handle) {
-    ENTER;
-    FIND(pool, EVENT_POOL, handle);
-    RULE(!pool->children, ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE, "the pool still has events");
-    free(pool->as_pool.taken);
-    destroy(pool);
-    return ZE_RESULT_SUCCESS;
-}
-
 ze_result_t zeEventCreate(ze_event_pool_handle_t handle, const ze_event_desc_t *description,
                           ze_event_handle_t *result) {
     ENTER;
@@ -162,26 +141,13 @@ ze_result_t zeEventCreate(ze_event_pool_handle_t handle, const ze_event_desc_t *
     return ZE_RESULT_SUCCESS;
 }
 
-static int check_unused(const Object *event) {
-    RULE(!event->as_event.uses, ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
-         "unfinished work still signals the event or waits for it");
-    return OK;
-}
-
 ze_result_t zeEventDestroy(ze_event_handle_t handle) {
     ENTER;
     FIND(event, EVENT, handle);
-    TRY(check_unused(event));
+    RULE(!event->as_event.uses, ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
+         "unfinished work still signals the event or waits for it");
     event->parent->as_pool.taken[event->as_event.pool_index] = false;
     destroy(event);
-    return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t zeEventHostReset(ze_event_handle_t handle) {
-    ENTER;
-    FIND(event, EVENT, handle);
-    TRY(check_unused(event));
-    event->as_event.recorded = false;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -258,6 +224,22 @@ ze_result_t zeMemFree(ze_context_handle_t handle, void *pointer) {
     return RESULT(free_now(memory->kind, pointer));
 }
 
+ze_result_t zeMemGetAllocProperties(ze_context_handle_t handle, const void *pointer,
+                                    ze_memory_allocation_properties_t *properties,
+                                    ze_device_handle_t *device) {
+    ENTER;
+    FIND(context, CONTEXT, handle);
+    CHECK_STYPE(properties, MEMORY_ALLOCATION_PROPERTIES);
+    const Object *memory = memory_at(pointer);
+    properties->type = ZE_MEMORY_TYPE_UNKNOWN;
+    if (!memory || memory->context != context)
+        return ZE_RESULT_SUCCESS;
+    properties->type = memory->kind == MEMORY ? ZE_MEMORY_TYPE_DEVICE : ZE_MEMORY_TYPE_HOST;
+    if (device)
+        *device = (ze_device_handle_t)memory->device;
+    return ZE_RESULT_SUCCESS;
+}
+
 static int check_reach(const Object *list, const void *pointer) {
     const Object *memory = memory_at(pointer);
     if (!memory || memory->kind != MEMORY)
@@ -284,6 +266,9 @@ ze_result_t zeCommandListAppendMemoryFill(ze_command_list_handle_t handle, void 
                                           ze_event_handle_t signal, uint32_t wait_count,
                                           ze_event_handle_t *waits) {
     ENTER_APPEND(list, handle);
+    const Object *memory = memory_at(destination);
+    RULE(!memory || memory->context == list->context, BAD_VALUE,
+         "only a copy reaches another context's memory");
     TRY(check_reach(list, destination));
     TRY(before_work(list, wait_count, waits));
     TRY(queue_fill(list, destination, pattern, pattern_size, size));
@@ -354,24 +339,43 @@ ze_result_t zeKernelGetProperties(ze_kernel_handle_t handle, ze_kernel_propertie
         .pNext = properties->pNext,
         .numKernelArgs = argument_count(kernel->as_kernel.launch.kernel),
         .maxSubgroupSize = kernel->device->gpu->warp_size,
+        .localMemSize = spec_has(ARGUMENT_SIZE_MINOR) ? kernel->as_kernel.launch.shared_memory : 0,
     };
     return ZE_RESULT_SUCCESS;
 }
 
+static ze_result_t zexKernelGetArgumentSize(ze_kernel_handle_t handle, uint32_t index, uint32_t *size) {
+    ENTER;
+    FIND(kernel, KERNEL, handle);
+    Launch *launch = &kernel->as_kernel.launch;
+    REQUIRE(index < (uint32_t)argument_count(launch->kernel), ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX);
+    bool is_local = launch->kernel->arguments[index].role == LOCAL_MEMORY;
+    *size = is_local ? 0 : launch->kernel->arguments[index].size;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDriverGetExtensionFunctionAddress(ze_driver_handle_t driver, const char *name,
+                                                void **function) {
+    ENTER_WITHOUT_LOCK;
+    REQUIRE(spec_has(ARGUMENT_SIZE_MINOR) && !strcmp(name, "zexKernelGetArgumentSize"), BAD_VALUE);
+    *function = zexKernelGetArgumentSize;
+    return ZE_RESULT_SUCCESS;
+}
+
+/* Like Intel's driver, it does not check the size: a short value leaves the rest of the last one. */
 ze_result_t zeKernelSetArgumentValue(ze_kernel_handle_t handle, uint32_t index, size_t size,
                                      const void *value) {
     ENTER;
     FIND(kernel, KERNEL, handle);
     Launch *launch = &kernel->as_kernel.launch;
-    REQUIRE(index < (uint32_t)argument_count(launch->kernel), ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX);
-    if (launch->kernel->arguments[index].role == LOCAL_MEMORY) {
-        REQUIRE(!value, BAD_VALUE);
+    REQUIRE(index < (uint32_t)argument_count(launch->kernel), BAD_VALUE);
+    size_t room = launch->kernel->arguments[index].size;
+    if (launch->kernel->arguments[index].role == LOCAL_MEMORY)
         launch->shared_memory = size;
-    } else {
-        REQUIRE(size == launch->kernel->arguments[index].size, ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE);
-        REQUIRE(value || launch->kernel->arguments[index].role == POINTER, BAD_VALUE);
-        memcpy(launch->arguments[index], value ?: &(void *){NULL}, size);
-    }
+    else if (value)
+        memcpy(launch->arguments[index], value, size < room ? size : room);
+    else
+        memset(launch->arguments[index], 0, room);
     kernel->as_kernel.arguments_set |= 1u << index;
     return ZE_RESULT_SUCCESS;
 }
@@ -417,12 +421,6 @@ ze_result_t zeCommandListBeginGraphCaptureExt(ze_command_list_handle_t handle, c
     ENTER_APPEND(list, handle);
     RULE(!(list->flags & LIST_SYNCHRONOUS), BAD_VALUE, "a synchronous list cannot capture");
     return RESULT(begin_capture(list, CAPTURE_RELAXED));
-}
-
-ze_result_t zeCommandListIsGraphCaptureEnabledExt(ze_command_list_handle_t handle) {
-    ENTER;
-    FIND(list, STREAM, handle);
-    return capture_status(list) ? ZE_RESULT_QUERY_TRUE : ZE_RESULT_QUERY_FALSE;
 }
 
 ze_result_t zeCommandListEndGraphCaptureExt(ze_command_list_handle_t handle, const void *next,

@@ -111,6 +111,12 @@ class Runtime:
         return self.count
 
     def _start_driver(self) -> None:
+        if variable := self.driver.suspect_mask():
+            with importing:
+                from .trial import require_survival
+
+            # This settles nothing, so the program can still correct the variable.
+            require_survival(self.vendor, self.driver.library_path() or "", variable)
         self.started_under = dict(os.environ)
         try:
             count = self.driver.start()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p, create_string_buffer
 
 from ..._backend.bindings import Returns
@@ -114,6 +115,11 @@ class HipDriver(CudaLikeDriver):
     table = FUNCTIONS
     attributes = ATTRIBUTES
     _release: tuple[int, ...] = ()
+
+    def suspect_mask(self) -> str | None:
+        """A runtime built with C++'s assertions, as Debian's is, aborts on a blank entry."""
+        mask = os.environ.get("ROCR_VISIBLE_DEVICES")
+        return "ROCR_VISIBLE_DEVICES" if mask and not all(map(str.strip, mask.split(","))) else None
 
     def forget_failure(self, status: int) -> None:
         """HIP 7 keeps a failure until it is read, and PyTorch would blame its own next kernel."""

@@ -1,9 +1,12 @@
-"""What the parts of Level Zero's work share: contexts, and the lock around command lists."""
+"""What the parts of Level Zero's work share: contexts, and the locks around command lists."""
 
 from __future__ import annotations
 
-import threading
-from typing import TYPE_CHECKING
+from _thread import RLock
+from collections import defaultdict
+from collections.abc import Callable
+from ctypes import c_void_p
+from typing import TYPE_CHECKING, Any
 
 from ..._backend.bindings import Bindings
 from ..._backend.execution import Execution
@@ -24,10 +27,33 @@ class BaseExecution(Execution):
         self.driver = driver
         self.api = Bindings(driver, self.table)
         self.devices = driver.devices
-        # Appends to a list, and a kernel's arguments, are not thread safe. No wait happens under this lock.
-        self.lock = threading.RLock()
+        # For events and kernels' arguments, which streams share. Nothing waits for a device under it.
+        self.lock = RLock()
+        # Appends to one list are not thread safe. A copy can wait for the device under its list's lock.
+        self.list_locks: defaultdict[int, RLock] = defaultdict(RLock)
         self.capturing: set[int] = set()
         self._contexts: dict[int, int] = {}
+
+    def append(self, stream: int, action: Callable[..., object], *arguments: Any) -> None:
+        """Call `action` under both the shared lock and the list's.
+
+        It never waits for one while it holds the other. So a slow copy holds up only its own stream, and a
+        finalizer that runs under either lock cannot deadlock.
+        """
+        own = self.list_locks[stream]
+        while True:
+            with self.lock:
+                if own.acquire(blocking=False):
+                    try:
+                        action(*arguments)
+                        return
+                    finally:
+                        own.release()
+            with own:
+                pass
+
+    def index_of(self, handle: c_void_p) -> int | None:
+        return next((index for index, each in enumerate(self.devices) if each.handle == handle.value), None)
 
     def context(self, index: int) -> int:
         """The driver's default context where there is one, since SYCL and PyTorch use it too."""

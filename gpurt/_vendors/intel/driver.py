@@ -33,6 +33,7 @@ GPU_DRIVER = LibrarySpec(
     windows_names=(),
     required_symbol="zeGetGlobalProcAddrTable",
 )
+COMPILER = LibrarySpec(linux_names=("libigc.so.2", "libigc.so.1"), windows_names=(), required_symbol=None)
 
 
 class Device(Record):
@@ -51,7 +52,7 @@ LIBRARY = LibrarySpec(
     linux_names=("libze_loader.so.1", "libze_loader.so"),
     windows_names=("ze_loader.dll",),
     required_symbol="zeInit",
-    remedy="Install the Level Zero loader and Intel's compute runtime (libze1 and libze-intel-gpu1)",
+    remedy="Install the Level Zero loader and Intel's compute runtime (libze1, libze-intel-gpu1 and libigc2)",
 )
 
 
@@ -68,6 +69,7 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
         self._sysman: Sysman | None = None
         self._work: LevelZeroExecution | None = None
         self._warned = False
+        self._gpu_driver: Library | None = None
 
     def error_name(self, code: int) -> str | None:
         names = (name for name, value in vars(abi).items() if name.startswith("ZE_RESULT_") and value == code)
@@ -79,11 +81,30 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
             return None
         # The loader's own run path counts too. Once a driver is loaded, the loader finds it by its soname.
         search = Search(GPU_DRIVER._replace(folders=(os.path.dirname(self.library.path),)))
-        if next(search.libraries(), None):
+        self._gpu_driver = next(search.libraries(), None)
+        if self._gpu_driver:
             return None
-        faults = "".join(f" ({path}: {reason})" for path, reason in search.failures.items())
-        cause = printable(f"Intel's compute runtime is missing{faults}")
-        return Failure("no-compute-runtime", cause, "Install libze-intel-gpu1.")
+        cause = f"Intel's compute runtime is missing{_faults(search)}"
+        return Failure("no-compute-runtime", cause, "Install libze-intel-gpu1 and libigc2.")
+
+    def shortcoming(self) -> Failure | None:
+        """Intel's driver loads its compiler as it starts, but says nothing if that fails."""
+        is_intels = any(b"ZE_intel_get_driver_version_string" in device.extensions for device in self.devices)
+        search = Search(COMPILER)
+        if WINDOWS or not is_intels or next(search.libraries(), None):
+            return None
+        return Failure(
+            "no-graphics-compiler",
+            f"the graphics compiler, libigc, is missing{_faults(search)}",
+            "Install libigc2, or your distribution's intel-igc or intel-graphics-compiler.",
+        )
+
+    def suspect_mask(self) -> str | None:
+        """Intel's driver aborts on a word or a huge number, and crashes on an empty entry."""
+        mask = os.environ.get("ZE_AFFINITY_MASK", "")
+        numbers = [number for entry in mask.split(",") for number in entry.split(".", 1)]
+        is_plain = mask.isascii() and all(number.isdigit() and len(number) < 10 for number in numbers)
+        return None if is_plain or mask in ("", "default") else "ZE_AFFINITY_MASK"
 
     def start(self) -> int:
         # With no driver behind them, some loaders crash on the process's second start, whoever makes it.
@@ -91,7 +112,8 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
             self.no_device = missing
             return 0
         # PyTorch sees only the first family's discrete GPUs, or else its integrated ones: those come first.
-        self.devices = sorted(self._find_gpus(), key=lambda device: device.integrated)
+        with _InSight(self._gpu_driver):
+            self.devices = sorted(self._find_gpus(), key=lambda device: device.integrated)
         return len(self.devices)
 
     def _find_gpus(self) -> list[Device]:
@@ -205,3 +227,31 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
 
         self._work = LevelZeroExecution(self)
         return self._work
+
+
+def _faults(search: Search) -> str:
+    return printable("".join(f" ({path}: {reason})" for path, reason in search.failures.items()))
+
+
+class _InSight:
+    """Puts the driver's folder on LD_LIBRARY_PATH, for C alone and while the loader starts.
+
+    Loaders from 1.26 on skip a driver whose file is neither there nor in the system's folders, even if
+    it lies beside them and is loaded already.
+    """
+
+    def __init__(self, driver: Library | None) -> None:
+        self._folder = os.path.dirname(driver.path) if driver else ""
+        self._path = os.environ.get("LD_LIBRARY_PATH")
+        self._is_hidden = not self._folder.startswith(("/lib", "/usr/lib"))
+        self._is_hidden &= self._folder not in ["", *(self._path or "").split(":")]
+
+    def __enter__(self) -> None:
+        if self._is_hidden:
+            os.putenv("LD_LIBRARY_PATH", ":".join(filter(None, (self._path, self._folder))))
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_hidden and self._path is None:
+            os.unsetenv("LD_LIBRARY_PATH")
+        elif self._is_hidden:
+            os.putenv("LD_LIBRARY_PATH", self._path or "")

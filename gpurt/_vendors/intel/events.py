@@ -53,26 +53,30 @@ class EventExecution(BaseExecution):
         return self._latest[event].handle
 
     def record_event(self, event: int, stream: int) -> None:
-        with self.lock:
-            old = self._latest[event]
-            if old.stream is None:
-                self._queue_barrier(stream, old)
-                return
-            new = self._new_signal(old.index, old.timing)
-            try:
-                self._queue_barrier(stream, new)
-                self._latest[event], new = new, old
-            finally:
-                self._let_go(new)
+        self.append(stream, self._record, event, stream)
+
+    def _record(self, event: int, stream: int) -> None:
+        old = self._latest[event]
+        if old.stream is None:
+            self._queue_barrier(stream, old)
+            return
+        new = self._new_signal(old.index, old.timing)
+        try:
+            self._queue_barrier(stream, new)
+            self._latest[event], new = new, old
+        finally:
+            self._let_go(new)
 
     def wait_for_event(self, stream: int, event: int) -> None:
-        with self.lock:
-            awaited = self._latest[event]
-            passed = self._new_signal(awaited.index, False)
-            try:
-                self._queue_barrier(stream, passed, awaited)
-            finally:
-                self._let_go(passed)
+        self.append(stream, self._await, stream, event)
+
+    def _await(self, stream: int, event: int) -> None:
+        awaited = self._latest[event]
+        passed = self._new_signal(awaited.index, False)
+        try:
+            self._queue_barrier(stream, passed, awaited)
+        finally:
+            self._let_go(passed)
 
     def event_done(self, event: int) -> bool:
         with self.lock:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from ctypes import addressof, c_uint8
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..._backend.host_memory import created
-from ..._core.errors import DriverError, NotSupportedError, OutOfMemoryError
+from ..._core.errors import NotSupportedError
 from . import abi, execution_abi
 from .base_execution import FOR_EVER, NO_EVENTS
 from .events import EventExecution
 from .kernels import KernelExecution
-from .properties import DECLINED, extension
+from .properties import DECLINED, extension, is_xe2
 from .structs import listed
 
 if TYPE_CHECKING:
     from .driver import LevelZeroDriver
 
-_ALIGNMENT = 256  # what CUDA code counts on
 _EVERY_BYTE = (c_uint8 * 256)(*range(256))  # fill patterns that outlive any queued fill
 
 
@@ -33,6 +32,9 @@ class LevelZeroExecution(EventExecution, KernelExecution):
 
     def create_stream(self, index: int, priority: int) -> int:
         self.api.unchecked("synchronize_stream")  # raises if the loader could never wait for the stream
+        # From Xe2 on, the driver needs its compiler for any work at all, and aborts without it.
+        if is_xe2(self.driver.api, self.devices[index]) and (fault := self.driver.shortcoming()):
+            raise NotSupportedError(f"xpu:{index} cannot run work: {fault}")
         device = self.devices[index].handle
         groups = listed(self.api.queue_groups, execution_abi.ze_command_queue_group_properties_t, device)
         computing = [
@@ -51,15 +53,18 @@ class LevelZeroExecution(EventExecution, KernelExecution):
         return stream
 
     def destroy_stream(self, stream: int) -> None:
-        with self.lock:
+        with self.list_locks[stream]:
             self._streams.pop(stream, None)
+            self.list_locks.pop(stream, None)
             self.api.destroy_stream(stream)
 
     def stream_device(self, stream: int) -> int | None:
+        if stream in self._streams:
+            return self._streams[stream]
         device = abi.Handle()
         if self.api.has("stream_device"):
             self.api.answered("stream_device", stream, device, declining=DECLINED)
-        return next((index for index, each in enumerate(self.devices) if each.handle == device.value), None)
+        return self.index_of(device)
 
     def stream_done(self, stream: int) -> bool:
         return self.api.answered("synchronize_stream", stream, 0, declining=(abi.ZE_RESULT_NOT_READY,))
@@ -71,51 +76,31 @@ class LevelZeroExecution(EventExecution, KernelExecution):
     def synchronize_streams(self, index: int) -> None:
         """Wait for our streams on a device; through events, as other threads may destroy the streams."""
         with ExitStack() as cleanup:
-            ends = []
-            with self.lock:
-                for stream in list(self._streams):
-                    if self._streams.get(stream) == index:
-                        ends.append(self.create_event(index, False))
-                        cleanup.callback(self.destroy_event, ends[-1])
-                        self.record_event(ends[-1], stream)
+            ends: list[int] = []
+
+            def mark_end(stream: int) -> None:
+                if self._streams.get(stream) == index:  # it may have gone meanwhile
+                    ends.append(self.create_event(index, False))
+                    cleanup.callback(self.destroy_event, ends[-1])
+                    self.record_event(ends[-1], stream)
+
+            for stream, device in list(self._streams.items()):
+                if device == index:
+                    self.append(stream, mark_end, stream)
             for end in ends:
                 self.synchronize_event(end)
 
-    def allocate(self, index: int, nbytes: int) -> int:
-        return self._allocate(
-            "allocate", execution_abi.ze_device_mem_alloc_desc_t, index, nbytes, self.devices[index].handle
-        )
-
-    def allocate_host(self, index: int, nbytes: int) -> int:
-        return self._allocate("allocate_host", execution_abi.ze_host_mem_alloc_desc_t, index, nbytes)
-
-    def _allocate(self, operation: str, description: Any, index: int, nbytes: int, *device: int) -> int:
-        relaxed = None
-        if nbytes > self.devices[index].basics.maxMemAllocSize:
-            any_size = execution_abi.ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE
-            relaxed = execution_abi.ze_relaxed_allocation_limits_exp_desc_t(flags=any_size)
-        allocate = getattr(self.api, operation)
-        try:
-            return created(allocate, self.context(index), description(relaxed), nbytes, _ALIGNMENT, *device)
-        except DriverError as error:
-            if error.code != abi.ZE_RESULT_ERROR_UNSUPPORTED_SIZE:  # its word for "more than there is"
-                raise
-            raise OutOfMemoryError(str(error), error.platform, error.call, error.code, error.name) from None
-
-    def free(self, index: int, pointer: int) -> None:
-        self.api.free(self.context(index), pointer)
-
-    free_host = free
-
     def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
-        with self.lock:
+        with self.list_locks[stream]:  # with pageable memory, the driver waits for the list's earlier work
             self.api.copy(stream, dst, src, nbytes, *NO_EVENTS)
 
     def are_connected(self, index: int, other: int) -> bool:
         return self.driver.can_access_peer(index, other)
 
     def fill(self, pointer: int, byte: int, nbytes: int, stream: int) -> None:
-        with self.lock:
+        if self.confined:
+            self.require_reach(stream, pointer)
+        with self.list_locks[stream]:
             self.api.fill(stream, pointer, addressof(_EVERY_BYTE) + byte, 1, nbytes, *NO_EVENTS)
 
     def begin_capture(self, index: int, stream: int) -> None:
@@ -124,15 +109,18 @@ class LevelZeroExecution(EventExecution, KernelExecution):
             execution_abi.ze_record_replay_graph_ext_properties_t,
         )
         if not extension(self.driver.api, self.devices[index], name, struct).graphFlags:
-            raise NotSupportedError(
-                f"xpu:{index} cannot capture: its driver lacks {name.decode()} (spec 1.17). Update it."
+            reason = (
+                f"its driver lacks {name.decode()} (spec 1.17). Update it."
+                if is_xe2(self.driver.api, self.devices[index])
+                else f"Intel's driver offers {name.decode()} only on Xe2 GPUs and later, such as Arc B."
             )
-        with self.lock:
+            raise NotSupportedError(f"xpu:{index} cannot capture: {reason}")
+        with self.list_locks[stream]:
             self.api.begin_capture(stream, None)
             self.capturing.add(stream)
 
     def end_capture(self, stream: int) -> int:
-        with self.lock:
+        with self.list_locks[stream]:
             self.capturing.discard(stream)
             return created(self.api.end_capture, stream, None)
 
@@ -149,8 +137,7 @@ class LevelZeroExecution(EventExecution, KernelExecution):
         return stream in self.capturing
 
     def launch_graph(self, graph: int, stream: int) -> None:
-        with self.lock:
-            self.api.launch_graph(stream, graph, None, *NO_EVENTS)
+        self.append(stream, self.api.launch_graph, stream, graph, None, *NO_EVENTS)
 
     def destroy_graph(self, graph: int) -> None:
         with self.lock:

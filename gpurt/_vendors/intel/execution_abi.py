@@ -22,11 +22,15 @@ ZE_EVENT_POOL_FLAG_HOST_VISIBLE = 1
 ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP = 4
 ZE_EVENT_SCOPE_FLAG_HOST = 4
 ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE = 1
+ZE_MEMORY_TYPE_HOST = 1
+ZE_MEMORY_TYPE_DEVICE = 2
+ZE_MEMORY_TYPE_SHARED = 3
 ZE_MODULE_FORMAT_IL_SPIRV = 0
 ZE_MODULE_FORMAT_NATIVE = 1
 ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST = 1
 ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE = 2
 ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED = 4
+ZEL_HANDLE_KERNEL = 11
 ZE_RECORD_REPLAY_GRAPH_EXT_NAME = b"ZE_extension_record_replay_graph"
 
 ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES = 0x6
@@ -36,6 +40,7 @@ ZE_STRUCTURE_TYPE_EVENT_POOL_DESC = 0x10
 ZE_STRUCTURE_TYPE_EVENT_DESC = 0x11
 ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC = 0x15
 ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC = 0x16
+ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES = 0x17
 ZE_STRUCTURE_TYPE_MODULE_DESC = 0x1B
 ZE_STRUCTURE_TYPE_KERNEL_DESC = 0x1D
 ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES = 0x1E
@@ -79,6 +84,13 @@ ze_relaxed_allocation_limits_exp_desc_t = tagged(
     ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC,
     *words("flags"),
 )
+ze_memory_allocation_properties_t = tagged(
+    "ze_memory_allocation_properties_t",
+    ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES,
+    *words("type"),
+    ("id", c_uint64),
+    ("pageSize", c_uint64),
+)
 ze_module_desc_t = tagged(
     "ze_module_desc_t",
     ZE_STRUCTURE_TYPE_MODULE_DESC,
@@ -112,6 +124,8 @@ _EVENTS = (Handle, c_uint32, POINTER(Handle))  # each append ends so: one to sig
 FUNCTIONS: Table = {
     "default_context": ("zeDriverGetDefaultContext", Returns(Handle), Handle),
     "create_context": ("zeContextCreate", Handle, POINTER(ze_context_desc_t), Out),
+    "extension_function": ("zeDriverGetExtensionFunctionAddress", Handle, c_char_p, Out),
+    "unwrap": ("zelLoaderTranslateHandle", c_uint32, Handle, Out),
     "queue_groups": (
         "zeDeviceGetCommandQueueGroupProperties",
         Handle,
@@ -147,6 +161,7 @@ FUNCTIONS: Table = {
     ),
     "allocate_host": ("zeMemAllocHost", Handle, POINTER(ze_host_mem_alloc_desc_t), c_size_t, c_size_t, Out),
     "free": ("zeMemFree", Handle, c_void_p),
+    "locate": ("zeMemGetAllocProperties", Handle, c_void_p, POINTER(ze_memory_allocation_properties_t), Out),
     "copy": ("zeCommandListAppendMemoryCopy", Handle, c_void_p, c_void_p, c_size_t, *_EVENTS),
     "fill": ("zeCommandListAppendMemoryFill", Handle, c_void_p, c_void_p, c_size_t, c_size_t, *_EVENTS),
     "load_module": ("zeModuleCreate", Handle, Handle, POINTER(ze_module_desc_t), Out, Out),

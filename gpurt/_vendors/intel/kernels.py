@@ -3,30 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from ctypes import addressof, c_size_t, create_string_buffer, sizeof
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    addressof,
+    c_int,
+    c_size_t,
+    c_uint32,
+    c_void_p,
+    create_string_buffer,
+    sizeof,
+)
 from typing import TYPE_CHECKING, Any
 
 from ..._backend.execution import Dim3, with_build_log
+from ..._backend.host_memory import created
 from ..._core.errors import DriverError
+from ..._core.record import Record
 from . import abi, execution_abi
-from .base_execution import NO_EVENTS, BaseExecution
+from .base_execution import NO_EVENTS
+from .memory import MemoryExecution
+from .properties import DECLINED
 
 if TYPE_CHECKING:
     from .driver import LevelZeroDriver
 
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
+_SHARED_MEMORY_STEP = 1024
 _ANY_MEMORY = (
     execution_abi.ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST
     | execution_abi.ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE
     | execution_abi.ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED
 )
+# A call of Intel's own, which no loader exports: (kernel, position, size).
+_ARGUMENT_SIZE = "zexKernelGetArgumentSize"
+_ArgumentSize = CFUNCTYPE(c_int, c_void_p, c_uint32, POINTER(c_uint32))
 
 
-class KernelExecution(BaseExecution):
+class _Signature(Record):
+    count: int
+    sizes: list[int | None] | None  # without a last pointer to local memory, which `shared_memory` is for
+    static_shared_memory: int
+
+
+class KernelExecution(MemoryExecution):
     def __init__(self, driver: LevelZeroDriver) -> None:
         super().__init__(driver)
-        self._kernels: dict[int, list[int]] = {}
-        self._parameter_counts: dict[int, int] = {}
+        self._modules: dict[int, tuple[int, list[int]]] = {}  # each one's device and kernels
+        self._signatures: dict[int, _Signature] = {}
 
     def load_module(self, index: int, image: bytes) -> int:
         device = self.devices[index]
@@ -49,6 +73,7 @@ class KernelExecution(BaseExecution):
         finally:
             if log:
                 self.api.discard("destroy_log", log)
+        self._modules[module.value or 0] = index, []
         return module.value or 0
 
     def _read_log(self, log: Any) -> bytes:
@@ -60,8 +85,8 @@ class KernelExecution(BaseExecution):
         return text.value
 
     def unload_module(self, module: int) -> None:
-        for kernel in self._kernels.pop(module, ()):
-            self._parameter_counts.pop(kernel, None)
+        for kernel in self._modules.pop(module, (0, ()))[1]:
+            self._signatures.pop(kernel, None)
             self.api.discard("destroy_kernel", kernel)
         self.api.unload_module(module)
 
@@ -71,28 +96,73 @@ class KernelExecution(BaseExecution):
         if not self.api.answered("find_kernel", module, request, handle, declining=absent):
             return None
         kernel = handle.value or 0
-        self._kernels.setdefault(module, []).append(kernel)
+        index, kernels = self._modules[module]
+        kernels.append(kernel)
         self.api.allow_indirect_access(kernel, _ANY_MEMORY)  # or pointers inside structs would fault
+        self._signatures[kernel] = self._read_signature(index, kernel)
+        return kernel
+
+    def _read_signature(self, index: int, kernel: int) -> _Signature:
+        """The driver tells the sizes, but does not check them: it would pad or cut a wrong argument."""
+        properties, read_size = self._properties(kernel), self._size_reader(index)
+        # The dynamic part is added in whole steps, and a launch that does not fit hangs its stream.
+        static = properties.localMemSize + -properties.localMemSize % _SHARED_MEMORY_STEP
+        if read_size is None:
+            return _Signature(properties.numKernelArgs, None, static)
+        own_handle = created(self.api.unwrap, execution_abi.ZEL_HANDLE_KERNEL, kernel)  # not the loader's
+        sizes, size = [], c_uint32()
+        for position in range(properties.numKernelArgs):
+            if status := read_size(own_handle, position, size):
+                raise self.driver.error_of(_ARGUMENT_SIZE, "argument_size", status)
+            sizes.append(size.value or None)
+        if sizes and sizes[-1] is None:
+            # An unused argument may have no size either, but setting it does not take up local memory.
+            self.api.set_argument(kernel, len(sizes) - 1, sizeof(c_void_p), None)
+            if self._properties(kernel).localMemSize > properties.localMemSize:
+                sizes.pop()
+        return _Signature(properties.numKernelArgs, sizes, static)
+
+    def _properties(self, kernel: int) -> Any:
         properties = execution_abi.ze_kernel_properties_t()
         self.api.kernel_properties(kernel, properties)
-        self._parameter_counts[kernel] = properties.numKernelArgs
-        return kernel
+        return properties
+
+    def _size_reader(self, index: int) -> Any:
+        """None on drivers from before 2025."""
+        driver, name, function = self.devices[index].driver, _ARGUMENT_SIZE.encode(), c_void_p()
+        unknown = (*DECLINED, abi.ZE_RESULT_ERROR_INVALID_ARGUMENT)
+        self.api.answered("extension_function", driver, name, function, declining=unknown)
+        return _ArgumentSize(function.value) if function.value else None
+
+    def parameter_sizes(self, kernel: int) -> Sequence[int | None] | None:
+        return self._signatures[kernel].sizes
+
+    def static_shared_memory(self, kernel: int) -> int:
+        return self._signatures[kernel].static_shared_memory
 
     def launch(
         self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int, stream: int, arguments: Sequence[Any]
     ) -> None:
         # Arguments are state on the kernel, so one that is left out would keep an earlier launch's value.
-        expected = self._parameter_counts[kernel]
-        if len(arguments) + bool(shared_memory) != expected:
+        expected, given = self._signatures[kernel].count, len(arguments) + bool(shared_memory)
+        if given != expected:
             raise TypeError(
-                f"the kernel takes {expected} arguments, and got {len(arguments) + bool(shared_memory)} "
-                "(on Level Zero, shared_memory is the last one)"
+                f"the kernel takes {expected} arguments, and got {given} "
+                "(on Level Zero, shared_memory is the last one, a pointer to local memory)"
             )
+        if self.confined:
+            for argument in arguments:
+                if sizeof(argument) == sizeof(c_void_p):
+                    self.require_reach(stream, c_size_t.from_address(addressof(argument)).value)
+        self.append(stream, self._launch, kernel, grid, block, shared_memory, stream, arguments)
+
+    def _launch(
+        self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int, stream: int, arguments: Sequence[Any]
+    ) -> None:
         api = self.api
-        with self.lock:
-            for position, argument in enumerate(arguments):
-                api.set_argument(kernel, position, sizeof(argument), addressof(argument))
-            if shared_memory:
-                api.set_argument(kernel, len(arguments), shared_memory, None)
-            api.set_block(kernel, *block)
-            api.launch(stream, kernel, execution_abi.ze_group_count_t(*grid), *NO_EVENTS)
+        for position, argument in enumerate(arguments):
+            api.set_argument(kernel, position, sizeof(argument), addressof(argument))
+        if shared_memory:
+            api.set_argument(kernel, len(arguments), shared_memory, None)
+        api.set_block(kernel, *block)
+        api.launch(stream, kernel, execution_abi.ze_group_count_t(*grid), *NO_EVENTS)

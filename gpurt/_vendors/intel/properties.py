@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..._backend.facts import in_order
 from ..._core.properties import Properties, decode, format_pci_address, format_uuid
+from ..._system.sysroot import Sysroot
 from . import abi
 from .facts import IntelFacts
 from .structs import listed
@@ -41,11 +42,13 @@ def read_properties(api: Bindings, device: Device, index: int) -> Properties:
     basics = device.basics
     compute = abi.ze_device_compute_properties_t()
     api.compute_properties(device.handle, compute)
-    ip_version = extension(api, device, abi.ZE_DEVICE_IP_VERSION_EXT_NAME, abi.ze_device_ip_version_ext_t)
-    arch, capability = _architecture(ip_version.ipVersion)
+    arch, capability = _architecture(_ip_version(api, device))
     widest_group = max(compute.subGroupSizes[: compute.numSubGroupSizes], default=0)
     caches = listed(api.caches, abi.ze_device_cache_properties_t, device.handle)
     total_memory, memory_clock_mhz = read_memory(api, device)
+    address = _pci_address(api, device)
+    if Sysroot().link_name(f"/sys/bus/pci/devices/{address}/driver") == "xe":
+        memory_clock_mhz = 0  # on this kernel driver, Intel's gives the GPU's own top clock for it
     return Properties(
         platform="xpu",
         index=index,
@@ -53,7 +56,7 @@ def read_properties(api: Bindings, device: Device, index: int) -> Properties:
         arch=arch,
         compute_capability=capability,
         uuid=format_uuid(bytes(basics.uuid)),
-        pci_bus_id=_pci_address(api, device),
+        pci_bus_id=address,
         integrated=device.integrated,
         total_memory=total_memory or None,
         multiprocessor_count=_xe_cores(api, device) or None,
@@ -94,6 +97,16 @@ def read_memory(api: Bindings, device: Device) -> tuple[int, int]:
     memories = listed(api.memories, abi.ze_device_memory_properties_t, device.handle, make=blank)
     total = sum(extra.physicalSize for extra in extras) or sum(memory.totalSize for memory in memories)
     return total, min((memory.maxClockRate for memory in memories), default=0)
+
+
+def is_xe2(api: Bindings, device: Device) -> bool:
+    """Whether it is of the Xe2 generation or a later one."""
+    return _ip_version(api, device) >> 22 >= 20
+
+
+def _ip_version(api: Bindings, device: Device) -> int:
+    found = extension(api, device, abi.ZE_DEVICE_IP_VERSION_EXT_NAME, abi.ze_device_ip_version_ext_t)
+    return int(found.ipVersion)
 
 
 def _architecture(ip_version: int) -> tuple[str | None, tuple[int, int] | None]:

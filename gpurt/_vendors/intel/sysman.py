@@ -86,7 +86,9 @@ class Sysman:
 
     def _locate(self, device: Device) -> tuple[int | None, int | None]:
         """Sysman's handle for the device's card, and the tile if the device is only one."""
-        if _legacy_mode():  # then zesInit must not be called, and the core handle serves
+        # Where the variable took effect, zesInit must not be called. It does so only on i915, and if it
+        # was set before the driver started, so the core's handle has to show whether it serves.
+        if self._drivers is None and _legacy_mode_is_asked_for() and self._serves(device.handle):
             return device.handle, _tile_of(device)
         if self._drivers is None:
             started = self.api.answered("sysman_init", 0, declining=_CANNOT_TELL)
@@ -101,6 +103,9 @@ class Sysman:
                 return card.value, tile.value if is_tile.value else None
         return None, None
 
+    def _serves(self, handle: int) -> bool:
+        return self.api.answered("memory_modules", handle, c_uint32(), None, declining=_CANNOT_TELL)
+
 
 def _tile_of(device: Device) -> int | None:
     if device.basics.flags & abi.ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE:
@@ -109,7 +114,7 @@ def _tile_of(device: Device) -> int | None:
     return device.basics.uuid[15] - 1 if device.basics.uuid[15] else None
 
 
-def _legacy_mode() -> bool:
+def _legacy_mode_is_asked_for() -> bool:
     """SYCL sets this variable from C, where `os.environ` does not see it."""
     getenv = native.c_library().getenv
     getenv.restype = c_char_p

@@ -1,0 +1,71 @@
+"""Kernels' arguments and local memory. Intel's driver tells their sizes, but checks none."""
+
+import ctypes
+
+import numpy
+import pytest
+
+import gpurt
+from tests.rigs import intel
+from tests.rigs.intel.kernels import failure, image, read
+from tests.support import components
+
+
+class Record(ctypes.Structure):
+    _fields_ = (("first", ctypes.c_int32), ("second", ctypes.c_int64), ("third", ctypes.c_int32))
+
+
+def launch_with_wrong_arguments(path):
+    module, out = gpurt.load_module(path), gpurt.malloc(8)
+    put_long, put_float = module.kernel("put_long"), module.kernel("put_float")
+    put_long.launch(1, 1, out, numpy.int64(0x1122334455667788))
+    failures = [
+        failure(put_long.launch, 1, 1, out, numpy.int32(5)),
+        failure(put_float.launch, 1, 1, out, numpy.float64(1.5)),
+        failure(put_long.launch, 1, 1, numpy.int32(0), numpy.int64(5)),
+        failure(put_long.launch, 1, 1, out),
+        failure(put_long.launch, 1, 1, out, numpy.int64(5), numpy.int64(5)),
+        failure(put_long.launch, 1, 1, out, numpy.int64(5), shared_memory=64),
+        failure(module.kernel("put_first").launch, 1, 1, out, numpy.int32(5), out),
+    ]
+    return failures, read(out)
+
+
+@pytest.mark.parametrize("wrapping", [False, True], ids=["own handles", "the loader's handles"])
+def test_arguments_of_the_wrong_size_or_number_are_refused_before_anything_runs(wrapping):
+    old_loader = components.path("level-zero-loader-1.21") / "libze_loader.so.1"
+    env = {"GPURT_XPU_LIBRARY": old_loader, "ZE_ENABLE_LOADER_INTERCEPT": 1} if wrapping else {}
+    failures, result = intel.rig().call(launch_with_wrong_arguments, image(), env=env)
+    assert [text.partition(":")[0] for text in failures] == ["TypeError"] * 7
+    assert "put_long" in failures[0] and result == 0x1122334455667788
+
+
+def launch_with_a_struct(path):
+    out = gpurt.malloc(8)
+    gpurt.load_module(path).kernel("put_first").launch(1, 1, out, Record(7, 8, 9), out)
+    return read(out)
+
+
+def test_a_struct_that_is_partly_used_and_an_unused_pointer_keep_their_declared_sizes():
+    assert intel.rig().call(launch_with_a_struct, image()) == 7
+
+
+def launch_with_local_memory(path):
+    kernel, out = gpurt.load_module(path).kernel("share"), gpurt.malloc(8)
+    room = gpurt.properties().shared_memory_per_block - 4096  # its 4000 bytes, in whole KiB
+    failures = [
+        failure(kernel.launch, 1, 64, out, shared_memory=room + 1),
+        failure(kernel.launch, 1, 64, out),
+        failure(kernel.launch, 1, 64, out, out),
+    ]
+    kernel.launch(1, 64, out, shared_memory=room)
+    return failures, read(out)
+
+
+@pytest.mark.parametrize("card", ["b580", pytest.param("a770", marks=pytest.mark.more_rigs)])
+def test_static_and_dynamic_local_memory_must_fit_together(card):
+    (too_much, none, a_buffer), result = intel.rig(card).call(launch_with_local_memory, image(), timeout=60)
+    assert too_much.startswith("ValueError") and "shared_memory" in too_much
+    assert none.startswith("TypeError") and "shared_memory" in none
+    assert a_buffer.startswith("TypeError")
+    assert result == 40 + 2 * 63
