@@ -32,13 +32,13 @@ def seconds(translate, argument) -> float:
 
 
 def row(title, translate, make) -> None:
-    small, large = (seconds(translate, make(size)) for size in (10**6, 10**7))
+    small, large = (seconds(translate, make(size)) for size in (10**5, 10**6))
     print(f"| {title} | {small:.3f} s | {large:.3f} s | {large / small:.1f} |")
 
 
 def main() -> None:
     print(f"Python {platform.python_version()} on {platform.machine()}\n")
-    print("| input | 1 MB | 10 MB | ratio |\n| --- | --- | --- | --- |")
+    print("| input | 100 kB | 1 MB | ratio |\n| --- | --- | --- | --- |")
     for title, (start, piece) in SOURCES.items():
         row(title, translate_source, lambda size, a=start, b=piece: a + b * (size // len(b)))
     row("flags", translate_flags, lambda size: FLAGS * (size // len(" ".join(FLAGS))))
