@@ -27,6 +27,8 @@ PROTOCOLS = (
     "__buffer__",
     "__cuda_array_interface__",
     "__cuda_stream__",
+    "__dlpack__",
+    "__dlpack_device__",
     "__enter__",
     "__getitem__",
 )
@@ -55,9 +57,15 @@ def describe(name, thing):
     is_record = issubclass(thing, Record)
     fields = f" has {' '.join(field for field in thing._fields if field[0] != '_')}" if is_record else ""
     yield name + fields, thing.__doc__
-    for member, value in sorted(vars(thing).items()):
+    inherited = {
+        member: getattr(thing, member)
+        for member in PROTOCOLS
+        if hasattr(thing, member) and not issubclass(thing, tuple)
+    }
+    for member, value in sorted((inherited | dict(vars(thing))).items()):
         constructor = member == "__init__" and thing not in (
             *RESULTS,
+            gpurt.ArrayView,
             gpurt.Buffer,
             gpurt.Graph,
             gpurt.Machine,

@@ -220,8 +220,13 @@ class DeviceApi(Locator):
             >>> gpurt.synchronize()
         """
         if device is None:
-            wait = self.runtime.quick_wait
-            status = wait()
+            waits = self.runtime.device_waits
+            waits.append(None)
+            try:
+                wait = self.runtime.quick_wait
+                status = wait()
+            finally:
+                waits.pop()
             if not status:
                 return
             if status != TAKE_SLOW_PATH:

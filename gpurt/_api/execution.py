@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 from .._core import PACKAGE
 from .._core.arguments import MAX_SIZE, integer
 from .._runtime.execution import copying, graphs
-from .._runtime.execution.allocations import DeviceMemory, OrderedMemory, PinnedMemory, allocate
-from .._runtime.execution.buffers import Buffer, BufferStats
+from .._runtime.execution.allocations import allocate_device, allocate_host, allocate_on
+from .._runtime.execution.buffers import Buffer, BufferStats, buffer_over
 from .._runtime.execution.events import Event
 from .._runtime.execution.graphs import Graph
 from .._runtime.execution.images import read_image
 from .._runtime.execution.kernels import Module
-from .._runtime.execution.lifetimes import Owner
+from .._runtime.execution.lifetimes import Owner, atomically
 from .._runtime.execution.streams import Stream, StreamLike, borrow, locate_queue
-from .._runtime.execution.tracker import Workspace, workspace_of
+from .._runtime.execution.tracker import Tracker, tracker_of
 from .devices import DeviceApi, device_api
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class _OfOnePlatform(type):
             return super().__instancecheck__(thing)
         return (
             issubclass(type(thing), cls.__mro__[1])
-            and thing._space().runtime.platform is vars(cls)["_api"].platform
+            and thing._tracker().runtime.platform is vars(cls)["_api"].platform
         )
 
 
@@ -56,9 +56,9 @@ class ExecutionApi:
     def __init__(self, devices: DeviceApi) -> None:
         self._devices = devices
 
-    def _locate(self, device: DeviceLike) -> tuple[Workspace, int]:
+    def _locate(self, device: DeviceLike) -> tuple[Tracker, int]:
         runtime, index = self._devices.locate(device)
-        return workspace_of(runtime), index
+        return tracker_of(runtime), index
 
     def _as_stream(self, stream: StreamLike) -> Stream:
         if stream is None:
@@ -79,8 +79,8 @@ class ExecutionApi:
             >>> gpurt.current_stream() == gpurt.default_stream()
             True
         """
-        space, index = self._locate(device)
-        return space.runtime.thread().streams.get(index) or borrow(space.default_queue(index))
+        runtime, index = self._devices.locate(device)
+        return runtime.thread().streams.get(index) or _default_stream(tracker_of(runtime), index)
 
     def default_stream(self, device: DeviceLike = None) -> Stream:
         """Give the stream that is current on a device until another is set.
@@ -94,8 +94,7 @@ class ExecutionApi:
         Example:
             >>> gpurt.default_stream(0).synchronize()
         """
-        space, index = self._locate(device)
-        return borrow(space.default_queue(index))
+        return _default_stream(*self._locate(device))
 
     def set_stream(self, s: StreamLike) -> None:
         """Make a stream this thread's current one on its device. The current device stays as it is.
@@ -111,7 +110,7 @@ class ExecutionApi:
             >>> gpurt.set_stream(gpurt.default_stream())  # and back
         """
         stream = self._as_stream(s)
-        stream._queue.space.runtime.thread().streams[stream._queue.index] = stream
+        stream._queue.tracker.runtime.thread().streams[stream._queue.index] = stream
 
     def stream(self, s: StreamLike, *, synchronize: bool = False) -> Scoped[Stream]:
         """Make a stream and its device current for a `with` block, which yields the stream and restores both.
@@ -128,7 +127,10 @@ class ExecutionApi:
             ...     gpurt.current_stream() == side
             True
         """
-        if not (isinstance(s, Stream) and s._queue.space.runtime is self._devices.runtime) or s._queue.closed:
+        if (
+            not (isinstance(s, Stream) and s._queue.tracker.runtime is self._devices.runtime)
+            or s._queue.closed
+        ):
             s = self._as_stream(s)
         return s._queue.guard._with_stream(s, synchronize)
 
@@ -148,12 +150,13 @@ class ExecutionApi:
             1024
         """
         nbytes = integer(nbytes, "nbytes", 0, MAX_SIZE)
-        return _malloc(*self._locate(device), nbytes)
+        memory = allocate_device(*self._locate(device), nbytes)
+        return buffer_over(memory, memory.handle, nbytes)
 
     def malloc_async(self, nbytes: int, stream: StreamLike = None) -> Buffer:
-        """Allocate device memory in a stream's order, so that the host waits for neither this nor its free.
+        """Allocate device memory in a stream's order, so that the host waits neither now nor to free it.
 
-        Where the driver cannot do that, this is `malloc`.
+        On Level Zero and on a simulated machine this is `malloc`.
 
         Args:
             nbytes: The size in bytes, which may be 0.
@@ -166,16 +169,19 @@ class ExecutionApi:
             >>> with gpurt.malloc_async(1024) as scratch:
             ...     gpurt.memset(scratch, 0, non_blocking=True)
         """
-        nbytes = integer(nbytes, "nbytes", 0, MAX_SIZE)
-        queue = locate_queue(self._devices, stream)
-        space, index, work = queue.space, queue.index, queue.space.work
-        with queue.guard:
-            if not nbytes or not work.has_ordered_memory(index) or queue.is_capturing():
-                return _malloc(space, index, nbytes)
-            pointer = allocate(space, index, nbytes, lambda: work.allocate_ordered(nbytes, queue.handle))
-            buffer = Buffer._owning(memory := OrderedMemory(space, index, pointer, nbytes))
-            memory.begin_on(queue)
-            return buffer
+        if type(nbytes) is not int or not 0 <= nbytes <= MAX_SIZE:
+            nbytes = integer(nbytes, "nbytes", 0, MAX_SIZE)
+        api = self._devices
+        if (
+            isinstance(stream, Stream)
+            and stream._queue.direct
+            and stream._queue.tracker.runtime is api.runtime
+        ):
+            queue = stream._queue
+        else:
+            queue = locate_queue(api, stream)
+        memory = allocate_on(queue, nbytes)
+        return buffer_over(memory, memory.handle, nbytes)
 
     def malloc_host(self, nbytes: int) -> Buffer:
         """Allocate pinned host memory, which copies fastest and which NumPy can view.
@@ -192,12 +198,8 @@ class ExecutionApi:
             (4,)
         """
         nbytes = integer(nbytes, "nbytes", 0, MAX_SIZE)
-        space, index = self._locate(None)
-        with space.guard(index):
-            pointer = allocate(
-                space, index, nbytes, lambda: space.work.allocate_host(index, nbytes), on_host=True
-            )
-            return Buffer._owning(PinnedMemory(space, index, pointer, nbytes, on_host=True))
+        memory = allocate_host(*self._locate(None), nbytes)
+        return buffer_over(memory, memory.handle, nbytes)
 
     def copy(
         self, dst: object, src: object, stream: StreamLike = None, *, non_blocking: bool = False
@@ -205,10 +207,11 @@ class ExecutionApi:
         """Copy bytes in any direction between the host and devices.
 
         Args:
-            dst: Where to write: a `Buffer`, another library's device array, or host memory such as a
-                `bytearray` or a NumPy array. It must be C-contiguous.
+            dst: Where to write: a `Buffer`, an array of PyTorch, CuPy or any library with DLPack, or host
+                memory such as a `bytearray`. It must be C-contiguous.
             src: What to read, in any of the same forms, and of the same size in bytes.
-            stream: By default, the current stream of the destination's device, else of the source's.
+            stream: By default the current stream of the device that is written, or else read. The copy
+                then keeps its place in the current stream of each array's library too.
             non_blocking: Return once the copy is queued. By default the call waits for it.
 
         Raises:
@@ -222,6 +225,24 @@ class ExecutionApi:
             >>> result
             bytearray(b'hello')
         """
+        if non_blocking and type(dst) is Buffer and type(src) is Buffer:
+            target, source, nbytes = dst._memory, src._memory, dst._nbytes
+            queue = (
+                stream._queue if isinstance(stream, Stream) else copying.likely_queue(target, source, stream)
+            )
+            # What a queue's open batch has used already is known to be open, and needs no noting.
+            if (
+                queue
+                and target.noted == source.noted == (batch := queue.batch)
+                and target.index == source.index == queue.index
+                and 0 < nbytes == src._nbytes <= abs(dst._pointer - src._pointer)
+                and queue.tracker.runtime is self._devices.runtime
+                and (queue.direct or queue.is_plain())
+            ):
+                queue.tracker.backend.copy(dst._pointer, src._pointer, nbytes, queue.handle)
+                if queue.batch != batch:  # another thread ended the batch meanwhile
+                    queue.note([target, source])
+                return
         copying.copy(self._devices, dst, src, stream, non_blocking)
 
     def memset(
@@ -261,12 +282,13 @@ class ExecutionApi:
             >>> gpurt.buffer_stats().peak - before
             4096
         """
-        space, index = self._locate(device)
-        figures = space.bytes_in_use[index]
-        with space.counting:
-            current, peak = figures
+        tracker, index = self._locate(device)
+        tracker.sweep()  # what another library has let go of counts no longer
+        figures = tracker.devices[index]
+        with atomically:
+            current, peak = figures.bytes_in_use, figures.peak
             if reset_peak:
-                figures[1] = current
+                figures.peak = current
         return BufferStats(current, peak)
 
     def load_module(
@@ -276,7 +298,7 @@ class ExecutionApi:
 
         Args:
             image: The image as bytes, or the path of its file. It is PTX, a cubin or a fatbin for NVIDIA,
-                a code object or a bundle for AMD, a mubin for Moore Threads, SPIR-V or a binary for Intel.
+                a code object or bundle for AMD, a mubin for Moore Threads, and SPIR-V or a binary for Intel.
             device: The device; by default the current one.
 
         Raises:
@@ -290,7 +312,9 @@ class ExecutionApi:
         """
         return Module(*self._locate(device), read_image(image))
 
-    def capture(self, stream: StreamLike = None) -> AbstractContextManager[Graph]:
+    def capture(
+        self, stream: StreamLike = None, *, reuse_memory: bool = False
+    ) -> AbstractContextManager[Graph]:
         """Record the work that a `with` block queues, without running it. The block yields a `Graph`.
 
         The stream is current inside the block. Nothing there may wait, so pass `non_blocking=True` to `copy`
@@ -298,6 +322,8 @@ class ExecutionApi:
 
         Args:
             stream: The stream to record; by default a new one.
+            reuse_memory: Let `malloc_async` take blocks that were freed on its stream earlier in the capture.
+                Its memory is then valid in stream order only.
 
         Raises:
             ValueError: The stream is the default stream.
@@ -310,12 +336,10 @@ class ExecutionApi:
             ...     gpurt.memset(buffer, 0, non_blocking=True)
             >>> graph.replay()
         """
-        if stream is not None:
-            return graphs.capture(self._as_stream(stream))
-        return graphs.capture(Stream.__new__(Stream)._create(*self._locate(None), 0))
+        chosen = Stream._on(*self._locate(None)) if stream is None else self._as_stream(stream)
+        return graphs.capture(chosen, bool(reuse_memory))
 
 
-def _malloc(space: Workspace, index: int, nbytes: int) -> Buffer:
-    with space.guard(index):
-        pointer = allocate(space, index, nbytes, lambda: space.work.allocate(index, nbytes))
-        return Buffer._owning(DeviceMemory(space, index, pointer, nbytes))
+def _default_stream(tracker: Tracker, index: int) -> Stream:
+    streams = tracker.default_streams
+    return streams.get(index) or streams.setdefault(index, borrow(tracker.default_queue(index)))

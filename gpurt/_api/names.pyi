@@ -147,7 +147,7 @@ def can_access_peer(a: DeviceLike, b: DeviceLike) -> bool:
         False
     """
 
-def capture(stream: StreamLike = None) -> AbstractContextManager[Graph]:
+def capture(stream: StreamLike = None, *, reuse_memory: bool = False) -> AbstractContextManager[Graph]:
     """Record the work that a `with` block queues, without running it. The block yields a `Graph`.
 
     The stream is current inside the block. Nothing there may wait, so pass `non_blocking=True` to `copy`
@@ -155,6 +155,8 @@ def capture(stream: StreamLike = None) -> AbstractContextManager[Graph]:
 
     Args:
         stream: The stream to record; by default a new one.
+        reuse_memory: Let `malloc_async` take blocks that were freed on its stream earlier in the capture.
+            Its memory is then valid in stream order only.
 
     Raises:
         ValueError: The stream is the default stream.
@@ -189,10 +191,11 @@ def copy(dst: object, src: object, stream: StreamLike = None, *, non_blocking: b
     """Copy bytes in any direction between the host and devices.
 
     Args:
-        dst: Where to write: a `Buffer`, another library's device array, or host memory such as a
-            `bytearray` or a NumPy array. It must be C-contiguous.
+        dst: Where to write: a `Buffer`, an array of PyTorch, CuPy or any library with DLPack, or host
+            memory such as a `bytearray`. It must be C-contiguous.
         src: What to read, in any of the same forms, and of the same size in bytes.
-        stream: By default, the current stream of the destination's device, else of the source's.
+        stream: By default the current stream of the device that is written, or else read. The copy
+            then keeps its place in the current stream of each array's library too.
         non_blocking: Return once the copy is queued. By default the call waits for it.
 
     Raises:
@@ -303,7 +306,7 @@ def load_module(
 
     Args:
         image: The image as bytes, or the path of its file. It is PTX, a cubin or a fatbin for NVIDIA,
-            a code object or a bundle for AMD, a mubin for Moore Threads, SPIR-V or a binary for Intel.
+            a code object or bundle for AMD, a mubin for Moore Threads, and SPIR-V or a binary for Intel.
         device: The device; by default the current one.
 
     Raises:
@@ -333,9 +336,9 @@ def malloc(nbytes: int, device: DeviceLike = None) -> Buffer:
     """
 
 def malloc_async(nbytes: int, stream: StreamLike = None) -> Buffer:
-    """Allocate device memory in a stream's order, so that the host waits for neither this nor its free.
+    """Allocate device memory in a stream's order, so that the host waits neither now nor to free it.
 
-    Where the driver cannot do that, this is `malloc`.
+    On Level Zero and on a simulated machine this is `malloc`.
 
     Args:
         nbytes: The size in bytes, which may be 0.
@@ -532,7 +535,9 @@ class _Calls(Protocol):
     def can_access_peer(self, a: DeviceLike, b: DeviceLike) -> bool:
         """Say whether one device can address the memory of another. A device is not its own peer."""
 
-    def capture(self, stream: StreamLike = None) -> AbstractContextManager[Graph]:
+    def capture(
+        self, stream: StreamLike = None, *, reuse_memory: bool = False
+    ) -> AbstractContextManager[Graph]:
         """Record the work that a `with` block queues, without running it. The block yields a `Graph`."""
 
     def compute_capability(self, device: DeviceLike = None) -> tuple[int, int] | None:
@@ -573,7 +578,7 @@ class _Calls(Protocol):
         """Allocate device memory. Its contents are undefined."""
 
     def malloc_async(self, nbytes: int, stream: StreamLike = None) -> Buffer:
-        """Allocate device memory in a stream's order, so that the host waits for neither this nor its free."""
+        """Allocate device memory in a stream's order, so that the host waits neither now nor to free it."""
 
     def malloc_host(self, nbytes: int) -> Buffer:
         """Allocate pinned host memory, which copies fastest and which NumPy can view."""

@@ -10,6 +10,7 @@ from .._report.records import PlatformReport as PlatformReport
 from .._report.records import Wheel as Wheel
 from .._runtime.devices.memory_info import MemoryInfo as MemoryInfo
 from .._runtime.execution.buffers import BufferStats as BufferStats
+from .._runtime.execution.exports import ArrayView as ArrayView
 from .._runtime.execution.kernels import Kernel as Kernel
 from .._runtime.execution.kernels import Module as Module
 from .._runtime.execution.streams import StreamLike as StreamLike

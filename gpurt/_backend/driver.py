@@ -23,14 +23,10 @@ if TYPE_CHECKING:
     Call = Callable[[], int]
 
     class Profiler(Protocol):
-        """A vendor's profiler hooks. Each is harmless with no tool attached."""
+        """A vendor's hook for its profiler's capture range. It is harmless with no tool attached."""
 
         def set_collecting(self, on: bool) -> bool:
             """Open or close the capture range, and say whether there was a hook to call."""
-
-        def push_range(self, name: bytes) -> None: ...
-
-        def pop_range(self) -> None: ...
 
 
 class Driver(ABC):

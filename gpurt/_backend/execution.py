@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from .._core.errors import DriverError
+from .._core.errors import DriverError, NotSupportedError
 from .._core.properties import decode
 
 Dim3 = tuple[int, int, int]
+Result = TypeVar("Result")
 
 
 def with_build_log(error: DriverError, log: bytes) -> DriverError:
@@ -18,16 +19,26 @@ def with_build_log(error: DriverError, log: bytes) -> DriverError:
 
 
 class Execution(ABC):
-    """Handles and pointers are ints. The runtime makes the right device current before each call.
+    """Handles and pointers are ints. The runtime makes the device current, unless `needs_device` says no.
 
     The runtime also keeps the order: it never frees what queued work still uses, never asks about an
     event that was not recorded, passes no size of 0, and does not wait during a capture.
     """
 
-    # Whether device pointers can be exchanged through `__cuda_array_interface__`.
-    has_array_interface = False
     # The handle that means "this thread's own stream", where there is one.
     per_thread_stream: int | None = None
+    # Whether `free`, `free_host` and `unload_module` wait for all work on the device.
+    release_waits = False
+    # Freed memory is kept for later allocations up to a device's total divided by this.
+    CACHE_SHARE = 16
+
+    def needs_device(self, stream: int | None) -> bool:
+        """Whether calls that name this stream, or with None an event, need its device to be current."""
+        return True
+
+    def is_current(self, index: int) -> bool:
+        """A quick way to spare the runtime a switch. False is always safe."""
+        return False
 
     @abstractmethod
     def default_stream(self, index: int) -> int: ...
@@ -35,6 +46,10 @@ class Execution(ABC):
     @abstractmethod
     def create_stream(self, index: int, priority: int) -> int:
         """A stream that does not synchronise with the default one. Any `priority` is clamped."""
+
+    def create_blocking_stream(self, index: int, priority: int) -> int:
+        """A stream that does synchronise with the default one, on a platform whose `Facts` have such."""
+        raise NotImplementedError
 
     @abstractmethod
     def destroy_stream(self, stream: int) -> None: ...
@@ -64,6 +79,13 @@ class Execution(ABC):
         """The vendor's handle, where that is not what `create_event` returned."""
         return event
 
+    def borrow_event(self, index: int, handle: int) -> int:
+        """What the calls here take for another library's event, until `forget_event`."""
+        return handle
+
+    def forget_event(self, event: int) -> None:
+        """A finalizer calls this, perhaps at exit or in a forked child, so it must not reach the driver."""
+
     @abstractmethod
     def record_event(self, event: int, stream: int) -> None: ...
 
@@ -87,6 +109,17 @@ class Execution(ABC):
     @abstractmethod
     def free(self, index: int, pointer: int) -> None: ...
 
+    def can_free_alone(self, index: int) -> bool:
+        return False
+
+    def free_alone(self, index: int, pointer: int) -> None:
+        """`free`, with no wait for unrelated work."""
+        raise NotImplementedError
+
+    def wait_beside_captures(self, index: int) -> bool:
+        """Wait for all work on the device in a way that breaks no capture. False if there is no such way."""
+        return False
+
     @abstractmethod
     def allocate_host(self, index: int, nbytes: int) -> int:
         """Pinned host memory that every device can use."""
@@ -98,11 +131,18 @@ class Execution(ABC):
         """Whether `allocate_ordered` and `free_ordered` work. If not, the runtime allocates at once."""
         return False
 
-    def allocate_ordered(self, nbytes: int, stream: int) -> int:
+    def allocate_ordered(self, index: int, nbytes: int, stream: int) -> int:
         raise NotImplementedError
 
     def free_ordered(self, pointer: int, stream: int) -> None:
         raise NotImplementedError
+
+    def trim_pool(self, index: int) -> None:
+        """Give back what `free_ordered` has kept for later allocations."""
+
+    def is_pinned(self, pointer: int) -> bool:
+        """Whether the driver knows this as host memory."""
+        return False
 
     def pointer_device(self, pointer: int) -> int | None:
         """The device of another library's pointer; None if the driver does not know the pointer."""
@@ -142,16 +182,24 @@ class Execution(ABC):
         return 0
 
     def launch(
-        self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int, stream: int, arguments: Sequence[Any]
+        self,
+        kernel: int,
+        grid: Dim3,
+        block: Dim3,
+        shared_memory: int,
+        addresses: Sequence[int],
+        sizes: Sequence[int],
+        stream: int,
     ) -> None:
-        """Each argument is a ctypes object that holds its value."""
+        """Each argument's value lies at its address, and has its size."""
         raise NotImplementedError
 
     @abstractmethod
     def begin_capture(self, index: int, stream: int) -> None: ...
 
     @abstractmethod
-    def end_capture(self, stream: int) -> int: ...
+    def end_capture(self, stream: int) -> int:
+        """It is called once for a capture. Even if it fails, it should leave the stream usable."""
 
     def instantiate(self, recording: int) -> int:
         """Turn what `end_capture` gave into a graph that can be launched. It takes the recording over."""
@@ -161,9 +209,20 @@ class Execution(ABC):
         """Whether another library is capturing this stream."""
         return False
 
-    def exchange_capture_mode(self, mode: int | None) -> int | None:
-        """With None, let this thread allocate and free during anyone's capture. The result undoes that."""
-        return None
+    def capture_id(self, stream: int) -> int:
+        """A number for the capture that a stream is in. Its other streams have the same, if that is known."""
+        return -stream
+
+    def watch_capture(self, stream: int) -> Callable[[], bool]:
+        """A test of whether the graph that is being captured on a stream is gone, and its replays done."""
+        raise NotSupportedError(
+            "this driver cannot tell when another library's graph is gone, so gpurt could not keep alive "
+            "what the graph uses: capture with gpurt.capture(), or do this outside the capture"
+        )
+
+    def relaxed(self, action: Callable[..., Result], *arguments: object) -> Result:
+        """Allocate, free, query or wait with no harm to anyone's capture, on this thread or another."""
+        return action(*arguments)
 
     @abstractmethod
     def launch_graph(self, graph: int, stream: int) -> None: ...

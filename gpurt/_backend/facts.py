@@ -28,6 +28,15 @@ class Facts(ABC):
     pci_devices: tuple[tuple[str | None, bool, str], ...]
     mostly_integrated = False  # the guess for a GPU that is in no row
 
+    # Whether its memory and streams pass through `__cuda_array_interface__` and `__cuda_stream__`.
+    has_cuda_protocols = False
+    # DLPack's device types for its memory, of which exports get the first, and for its pinned memory.
+    dlpack_device_types: tuple[int, ...] = (12,)  # any extension
+    dlpack_pinned_type = 1  # the CPU
+    # DLPack's number for the default stream. None where the protocol has no numbers for streams.
+    dlpack_default_stream: int | None = None
+    has_blocking_streams = True  # which synchronise with the default one
+
     @abstractmethod
     def architectures(self) -> Iterator[Architecture]:
         """The limits of each known architecture, without its dtypes."""

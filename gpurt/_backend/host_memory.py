@@ -6,16 +6,30 @@ from collections.abc import Callable
 from ctypes import c_char, c_int, c_void_p, py_object
 from typing import Any
 
-# Prototypes of our own, since other libraries share and may alter those of `ctypes.pythonapi`.
-_get_buffer = ctypes.PYFUNCTYPE(c_int, py_object, c_void_p, c_int)(("PyObject_GetBuffer", ctypes.pythonapi))
-_release_buffer = ctypes.PYFUNCTYPE(None, c_void_p)(("PyBuffer_Release", ctypes.pythonapi))
+from .._system import WINDOWS, native
+
+
+def python_function(name: str, result: Any, *arguments: Any) -> Any:
+    """With a prototype of our own, since other libraries share and may alter those of `ctypes.pythonapi`."""
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+_get_buffer = python_function("PyObject_GetBuffer", c_int, py_object, c_void_p, c_int)
+_release_buffer = python_function("PyBuffer_Release", None, c_void_p)
+_leak = python_function("Py_IncRef", None, py_object)
 _PyBuffer = c_void_p * 16  # roomy; the first word is the address
 _AnyLength = c_char * (sys.maxsize // 2)  # one type for all sizes, since making a type is slow
 
 VALUE_TYPES = (ctypes._SimpleCData, ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._Pointer)
 pointer_value = c_void_p
 size_of = ctypes.sizeof
+address_of_value = ctypes.addressof
 fill = ctypes.memset
+
+# The types of scalars seen so far: how far into such an object its value lies, and its size.
+# The distance is 0 for a type of ctypes, whose values lie anywhere.
+SCALARS: dict[type, tuple[int, int]] = {}
+_MAX_SCALAR_TYPES = 256
 
 
 def created(call: Callable[..., object], *leading: Any) -> int:
@@ -43,6 +57,49 @@ def address_of(view: memoryview) -> int:
 
 def bytes_value(view: memoryview) -> Any:
     return (c_char * view.nbytes).from_buffer_copy(view)
+
+
+def learn_scalar(scalar: Any, view: memoryview | None = None) -> None:
+    """Note a type whose values a launch can point at in place. `view` is over one that is not of ctypes."""
+    kind = type(scalar)
+    if len(SCALARS) >= _MAX_SCALAR_TYPES:
+        return
+    if view is None:
+        SCALARS[kind] = 0, ctypes.sizeof(kind)
+    elif kind.__module__ == "numpy" and not kind.__itemsize__:
+        offset = address_of(view) - id(scalar)
+        if 0 < offset <= kind.__basicsize__ - view.nbytes:
+            SCALARS[kind] = offset, view.nbytes
+
+
+class Tripwire:
+    """Memory that tells when C code has called `trip` with its address, on any thread and with no Python.
+
+    That function is the C library's `time`, which writes over the first eight bytes.
+    """
+
+    __slots__ = ("_armed", "_block", "_keeper", "address")
+    trip = ctypes.cast(native.c_library()["_time64" if WINDOWS else "time"], c_void_p).value or 0
+
+    def __init__(self, nbytes: int = 8, keeper: object = None) -> None:
+        self._armed: int | None = None
+        self._block = (ctypes.c_uint64 * -(-nbytes // 8))()
+        self.address = ctypes.addressof(self._block)
+        self._keeper = keeper
+
+    def arm(self, content: bytes = b"") -> None:
+        ctypes.memmove(self.address, content, len(content))
+        self._armed = self._block[0]
+
+    def disarm(self) -> None:
+        self._armed = None
+
+    def is_armed(self) -> bool:
+        return bool(self._block[0] == self._armed)
+
+    def __del__(self, leak: Any = _leak) -> None:
+        if self.is_armed():  # as at exit: it may yet be tripped, and whatever it keeps be read
+            leak(self)
 
 
 def exposed(address: int, nbytes: int, keeper: object) -> memoryview:

@@ -7,7 +7,16 @@ from .bindings import bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Protocol
+
     from .bindings import Table
+
+    class NamedRanges(Protocol):
+        """Each call is harmless with no tool attached."""
+
+        def push_range(self, name: bytes) -> None: ...
+
+        def pop_range(self) -> None: ...
 
 
 class Ranges:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .bindings import NativeDriver
     from .facts import Facts
     from .masks import Masks
+    from .profiler import NamedRanges
     from .scanner import Scanner
 else:
 
@@ -31,7 +32,7 @@ else:
                 return vars(vendor).setdefault(self._make.__name__, self._make(vendor))
 
 
-__all__ = ["Advice", "Facts", "Masks", "NativeDriver", "Scanner", "Vendor", "part"]
+__all__ = ["Advice", "Facts", "Masks", "NamedRanges", "NativeDriver", "Scanner", "Vendor", "part"]
 
 
 class Vendor(ABC):
@@ -60,3 +61,8 @@ class Vendor(ABC):
     @property
     @abstractmethod
     def advice(self) -> Advice: ...
+
+    @property
+    def ranges(self) -> NamedRanges | None:
+        """Its profiler's named ranges, if it has any. They need no driver."""
+        return None

@@ -40,12 +40,6 @@ class _NoProfiler:
     def set_collecting(self, on: bool) -> bool:
         return False
 
-    def push_range(self, name: bytes) -> None:
-        """No tool can attach to a simulated device."""
-
-    def pop_range(self) -> None:
-        """No tool can attach to a simulated device."""
-
 
 class SimulatedDriver(ThreadDeviceDriver):
     def __init__(self, platform: Platform, report: PlatformReport) -> None:

@@ -35,7 +35,6 @@ class SimulatedExecution(Execution):
     def __init__(
         self, platform: str, totals: Sequence[int | None], current_device: Callable[[], int]
     ) -> None:
-        self.has_array_interface = platform in ("cuda", "hip")
         self.memory = Memory(platform, totals)
         self._platform = platform
         self._current_device = current_device
@@ -45,6 +44,7 @@ class SimulatedExecution(Execution):
         self._events: dict[int, Marker | _Capture | None] = {}
         self._graphs: dict[int, list[Operation]] = {}
         self._captures: dict[Queue, _Capture] = {}
+        self._blocking: set[Queue] = set()
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -84,8 +84,19 @@ class SimulatedExecution(Execution):
     def _submit(self, call: str, stream: int, *operations: Operation) -> None:
         queue = self._queue(stream, call)
         add = self._captures[queue].operations.append if queue in self._captures else queue.push
+        self._order_with_default(queue)
         for operation in operations:
             add(operation)
+
+    def _order_with_default(self, queue: Queue) -> None:
+        """A device's default stream and its blocking streams wait for each other."""
+        default = self._default_queues[queue.device]
+        if queue in self._blocking and queue not in self._captures:
+            queue.wait_for(default.mark())
+        elif queue is default:
+            for other in self._blocking:
+                if other.device == queue.device:
+                    queue.wait_for(other.mark())
 
     def default_stream(self, index: int) -> int:
         return 0
@@ -96,10 +107,17 @@ class SimulatedExecution(Execution):
     def create_stream(self, index: int, priority: int) -> int:
         return self._add(self._queues, Queue(index))
 
+    def create_blocking_stream(self, index: int, priority: int) -> int:
+        with self._alone():
+            stream = self.create_stream(index, priority)
+            self._blocking.add(self._queues[stream])
+            return stream
+
     def destroy_stream(self, stream: int) -> None:
         with self._alone():
             queue = self._remove(self._queues, stream, "destroy_stream")
             self._captures.pop(queue, None)
+            self._blocking.discard(queue)
             queue.drain()
 
     def stream_device(self, stream: int) -> int | None:
@@ -115,7 +133,9 @@ class SimulatedExecution(Execution):
 
     def synchronize_stream(self, stream: int) -> None:
         with self._alone():
-            self._queue(stream, "synchronize_stream").drain()
+            queue = self._queue(stream, "synchronize_stream")
+            self._order_with_default(queue)
+            queue.drain()
 
     def synchronize_device(self, index: int) -> None:
         with self._alone():
@@ -133,6 +153,7 @@ class SimulatedExecution(Execution):
         with self._alone():
             self._find(self._events, event, "record_event")
             queue = self._queue(stream, "record_event")
+            self._order_with_default(queue)
             self._events[event] = self._captures.get(queue) or queue.mark()
 
     def wait_for_event(self, stream: int, event: int) -> None:
@@ -182,6 +203,10 @@ class SimulatedExecution(Execution):
 
     free_host = free
 
+    def is_pinned(self, pointer: int) -> bool:
+        with self._alone():
+            return self.memory.is_pinned(pointer)
+
     def pointer_device(self, pointer: int) -> int | None:
         with self._alone():
             return self.memory.device_of(pointer)
@@ -220,6 +245,9 @@ class SimulatedExecution(Execution):
 
     def is_capturing(self, stream: int) -> bool:
         return self._queue(stream, "is_capturing") in self._captures
+
+    def capture_id(self, stream: int) -> int:
+        return id(self._captures[self._queue(stream, "capture_id")])
 
     def launch_graph(self, graph: int, stream: int) -> None:
         with self._alone():

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import sys
 from bisect import bisect_right, insort
 from collections.abc import Sequence
 
 from .._core.record import Record
+from .._system import WINDOWS, native
 from .failures import failure
 
 # Without this flag Linux refuses a mapping larger than its memory. Python names it from 3.13 on.
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if native.SYSTEM == "linux" else 0)
 
 
 class _Block(Record):
@@ -21,7 +21,7 @@ class _Block(Record):
 
 
 def _map(nbytes: int) -> mmap.mmap:
-    if sys.platform == "win32":
+    if WINDOWS:
         return mmap.mmap(-1, nbytes)
     return mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
 
@@ -68,6 +68,9 @@ class Memory:
     def device_of(self, pointer: int) -> int | None:
         start = self._start_of(pointer)
         return None if start is None else self._blocks[start].device
+
+    def is_pinned(self, pointer: int) -> bool:
+        return self._start_of(pointer) is not None and self.device_of(pointer) is None
 
     def hold(self, call: str, pointer: int, nbytes: int) -> mmap.mmap | None:
         """The pages under a range, which must not overrun them. None means the program's own memory."""

@@ -60,11 +60,11 @@ def test_the_stream_guard_switches_and_restores_both(gpu, last):
 
 def test_the_stream_guard_can_wait_on_exit(gpu):
     result = gpu.malloc_host(4)
-    source = filled(gpu, b"done")
+    view, source = result.__buffer__(), filled(gpu, b"done")  # taking a view waits, so it is taken first
     with gpu.stream(gpu.Stream(), synchronize=True) as stream:
         gpu.copy(result, source, non_blocking=True)
     assert stream.query()
-    assert bytes(result.__buffer__()) == b"done"
+    assert bytes(view) == b"done"
 
 
 def test_a_borrowed_stream_is_never_destroyed(gpu):
@@ -136,11 +136,11 @@ def test_an_unrecorded_event_is_done(gpu):
 
 def test_an_event_waits_for_the_work_before_it(gpu, last):
     event, result = gpu.Event(last), gpu.malloc_host(4)
-    source = filled(gpu, b"data", last)
+    view, source = result.__buffer__(), filled(gpu, b"data", last)
     gpu.copy(result, source, non_blocking=True)
     event.record()
     event.synchronize()
-    assert event.query() and bytes(result.__buffer__()) == b"data"
+    assert event.query() and bytes(view) == b"data"
 
 
 def test_elapsed_time_waits_and_gives_milliseconds(gpu):

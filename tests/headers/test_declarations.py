@@ -9,7 +9,7 @@ from gpurt._vendors.cuda_like import driver as cuda_like
 from gpurt._vendors.cuda_like import execution as cuda_like_work
 from gpurt._vendors.cuda_like import statuses
 from gpurt._vendors.intel import profiler as itt
-from gpurt._vendors.nvidia import advice
+from gpurt._vendors.nvidia import advice, pools
 from tests.headers import musa_facts
 from tests.headers.catalogue import HEADERS
 from tests.headers.compiler import Declarations
@@ -52,6 +52,7 @@ def _in_hip(name):
     irregular = {
         "CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES": "HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES",
         "CU_MEMHOSTALLOC_PORTABLE": "hipHostMallocPortable",
+        "CU_POINTER_ATTRIBUTE_MEMORY_TYPE": "HIP_POINTER_ATTRIBUTE_MEMORY_TYPE",
         "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL": "HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL",
     }
     return irregular.get(name) or "hip" + name.partition("_")[2].title().replace("_", "")
@@ -80,9 +81,13 @@ def test_musa_has_the_numbers_that_it_inherits_from_cuda():
     for_advice = {
         name.replace("CUDA_", "MUSA_") for name in vars(statuses) | vars(advice) if name not in calling
     }
-    only_on_cuda = {"MU_POINTER_ATTRIBUTE_MEMORY_TYPE"}
+    only_on_cuda = {name.replace("CU_", "MU_") for name in vars(pools)}
     assumed = inherited.keys() - musa_facts.CONSTANTS.keys() - for_advice - only_on_cuda
-    assert assumed == {"MU_STREAM_CAPTURE_MODE_RELAXED"}
+    assert assumed == {
+        "MU_STREAM_CAPTURE_MODE_RELAXED",
+        "MU_POINTER_ATTRIBUTE_MEMORY_TYPE",
+        "MU_MEMORYTYPE_HOST",
+    }
     assert {
         name for name, value in inherited.items() if musa_facts.CONSTANTS.get(name, value) != value
     } == set()

@@ -14,6 +14,10 @@ from tests.support import components
 OURS = declared_in(*driver_modules())
 SYMBOLS = {name for name, _ in OURS.functions}
 
+_NOT_IN_HIP_5_2 = """
+    hipGetDevicePropertiesR0600 hipStreamGetDevice
+    hipUserObjectCreate hipUserObjectRelease hipGraphRetainUserObject
+"""
 _NOT_IN_LOADER_1_21 = """
     zeDeviceSynchronize zeDriverGetDefaultContext
     zeCommandListBeginGraphCaptureExt zeCommandListEndGraphCaptureExt zeCommandListAppendGraphExt
@@ -33,7 +37,7 @@ LIBRARIES = {
     "libnvtx-11": ("libnvToolsExt.so.1", "nvtx", ""),
     "libamdhip64": ("libamdhip64.so.6", "hip", ""),
     "libamdhip64-6.0": ("libamdhip64.so.6", "hip", ""),
-    "libamdhip64-5.2": ("libamdhip64.so.5", "hip", "hipGetDevicePropertiesR0600 hipStreamGetDevice"),
+    "libamdhip64-5.2": ("libamdhip64.so.5", "hip", _NOT_IN_HIP_5_2),
     "libroctx": ("libroctx64.so.4", "roctx", "roctxProfilerPause roctxProfilerResume"),
     "level-zero-loader": ("libze_loader.so.1", "ze", ""),
     "level-zero-loader-1.21": ("libze_loader.so.1", "ze", _NOT_IN_LOADER_1_21),

@@ -72,9 +72,9 @@ def main(platform, operations):
         assert gpurt.buffer_stats(index).current == 0
     assert driver.violations() == [], driver.violations()
     left = driver.live()
-    assert left.keys() <= {"stream", "event_pool"} and left.get("stream", 0) <= count * (platform == "xpu"), (
-        left
-    )
+    assert left.keys() <= {"stream", "event_pool", "memory_pool"} and left.get("stream", 0) <= count * (
+        platform == "xpu"
+    ), left
     print(rounds * THREADS * OPERATIONS_A_ROUND)
 
 

@@ -13,9 +13,10 @@ from tests.support import child, gpus, standins
 UNKNOWN_ERROR = {"cuda": 999, "hip": 999, "musa": 999, "xpu": 0x7FFFFFFE}
 # A fault in these need not surface. They tidy up after the result is safe, and are tried again.
 TIDYING = ("Destroy", "EventQuery", "PopCurrent", "ExchangeStreamCaptureMode")
-# These drop an event of gpurt's own on the way, and a finalizer has nobody to tell.
-DROPPING = ("free ordered", "copy to a peer")
-SWITCHING = ("CtxGetCurrent", "CtxSetCurrent", "hipGetDevice", "hipSetDevice")
+# These look, on the way, whether anything can be released. After a fault a later call looks again.
+DROPPING = ("free", "free ordered", "copy to a peer", "Module.close", "capture")
+LOOKING = ("CtxGetCurrent", "CtxSetCurrent", "hipGetDevice", "hipSetDevice", "StreamQuery", "IsCapturing")
+LOOKING += ("hipStreamGetCaptureInfo",)  # whether a branch of a capture was left out
 
 
 def enter(guard):
@@ -26,6 +27,13 @@ def enter(guard):
 def capture(gpu, things):
     with gpu.capture(things.stream) as things.made:
         gpu.memset(things.buffer, 1, non_blocking=True)
+
+
+def end_capture(stream):
+    """An injected fault ends nothing, unlike a real one. gpurt never asks twice, since HIP would crash."""
+    backend = stream._tracker().backend
+    with gpurt.device(stream.device):
+        backend.destroy_graph(backend.instantiate(backend.end_capture(stream.handle)))
 
 
 def keeping(make):
@@ -114,7 +122,10 @@ def test_a_fault_is_a_gpurt_error_that_switches_and_leaks_nothing(stand_in, name
         hit = driver.fault_fired_in()
         driver.stop_failing()
 
-        may_pass = hit and any(word in hit for word in TIDYING + SWITCHING * (name in DROPPING))
+        may_pass = hit and any(word in hit for word in TIDYING + LOOKING * (name in DROPPING))
+        may_pass = may_pass or (name, hit) == ("free", "cuStreamSynchronize")  # the memory is freed already
+        if hit and "EndCapture" in hit.replace("EndGraphCapture", "EndCapture"):
+            end_capture(things.stream)
         assert error == hit or (error is None and may_pass), f"call {nth}"
         assert (gpu.current_device(), driver.current()) == (2, context), hit
         assert [gpu.current_stream(index) for index in (1, 2)] == [gpu.default_stream(1), current], hit

@@ -102,7 +102,7 @@ for counts in (handles, later_handles):
 """
     env = standins.setup(platform, trace=False).env
     before, after, growth_kib = child.evaluate("handles, later_handles, later_kib - kib", env, setup)
-    assert after == before and set(after) <= {"memory", "stream"}
+    assert after == before and set(after) <= {"memory", "stream", "memory_pool"}
     assert growth_kib < 1024
 
 

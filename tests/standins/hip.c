@@ -473,9 +473,16 @@ static int allocate_here(Kind kind, size_t size, void **pointer) {
     return size ? allocate(kind, context, context->device, size, pointer) : OK;
 }
 
+/* It waits for all of the device's work first, unless the block is stream-ordered. */
 static int free_anywhere(Kind kind, void *pointer) {
     TRY(check_unsafe_call());
-    return pointer ? free_now(kind, pointer) : OK;
+    if (!pointer)
+        return OK;
+    Object *memory;
+    TRY(find_block(kind, pointer, &memory));
+    if (!memory->as_memory.pool && !memory->as_memory.graph)
+        finish_context(memory->context);
+    return free_now(kind, pointer);
 }
 
 API(Malloc)(void **pointer, size_t size) {
@@ -620,6 +627,39 @@ API(StreamIsCapturing)(hipStream_t handle, hipStreamCaptureStatus *status) {
     ENTER;
     FIND_STREAM(stream, handle);
     return RESULT(query_capture(stream, (int *)status));
+}
+
+API(StreamGetCaptureInfo_v2)(hipStream_t handle, hipStreamCaptureStatus *status, unsigned long long *id,
+                             hipGraph_t *graph, const hipGraphNode_t **dependencies, size_t *count) {
+    ENTER;
+    FIND_STREAM(stream, handle);
+    TRY(query_capture(stream, (int *)status));
+    if (*status == hipStreamCaptureStatusActive && id)
+        *id = stream->as_stream.capture->id;
+    if (*status == hipStreamCaptureStatusActive && graph)
+        *graph = (hipGraph_t)stream->as_stream.capture;
+    return RESULT(OK);
+}
+
+API(UserObjectCreate)(hipUserObject_t *object, void *argument, hipHostFn_t destructor, unsigned count,
+                      unsigned flags) {
+    ENTER;
+    REQUIRE(flags == hipUserObjectNoDestructorSync, BAD_VALUE);
+    return RESULT(create_user_object(destructor, argument, count, (Object **)object));
+}
+
+API(UserObjectRelease)(hipUserObject_t handle, unsigned count) {
+    ENTER;
+    FIND(object, USER_OBJECT, handle);
+    return RESULT(release_user_object(object, count));
+}
+
+API(GraphRetainUserObject)(hipGraph_t graph_handle, hipUserObject_t handle, unsigned count, unsigned flags) {
+    ENTER;
+    FIND(graph, GRAPH, graph_handle);
+    FIND(object, USER_OBJECT, handle);
+    REQUIRE(flags <= hipGraphUserObjectMove, BAD_VALUE);
+    return RESULT(lend_to_graph(graph, object, count, flags));
 }
 
 API(ThreadExchangeStreamCaptureMode)(hipStreamCaptureMode *mode) {

@@ -13,7 +13,7 @@ from tests.support import standins
 STAND_INS = tuple(variant for variant in standins.VARIANTS if variant != "xpu-old")
 SIMULATIONS = ("h100:3", "mi300x:3", "s4000:3", "max1550:3")
 DEVICES = 3
-# What lasts as long as the process: a Level Zero context, its pools and its default streams.
+# What lasts as long as the process: contexts, and pools of events or memory.
 _LASTING = ("context", "event_pool", "memory_pool")
 
 

@@ -65,9 +65,9 @@ class ThreadState:
     def __del__(self) -> None:
         """Another thread must drop its streams: a guard here would make new thread state, and leak it."""
         runtime = self._runtime
-        if runtime.workspace and any(self.streams.values()):
+        if runtime.tracker and any(self.streams.values()):
             runtime.orphans.append(self.streams)
-            runtime.workspace.update_quick_wait()
+            runtime.tracker.needs_tidying()
 
 
 class Decorator:
@@ -221,7 +221,7 @@ class Guard(Decorator):
             restore()  # the fault may have passed, and nothing should stay switched
             raise self._runtime.driver.error("set_current", status)
         if self._stream is not None and not self._stream._queue.closed:
-            self._stream._queue.synchronize()
+            self._stream.synchronize()
 
     def __repr__(self) -> str:
         return f"<gpurt guard for {self._stream or f'{self._runtime.platform.name}:{self._index}'}>"

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from _thread import _local
 
+from ..._core import settings
 from ..._core.arguments import c_string
+from ..._core.errors import Error
+from ..._vendors import VENDORS
 from .guard import Decorator
+from .registry import candidates
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..._backend.driver import Profiler
+    from ..._backend.profiler import NamedRanges
     from .locator import Locator
     from .runtime import Runtime
 
@@ -19,7 +24,7 @@ class _Open(_local):
 
     # Tuples need no setting up for each thread, which a finalizer could interrupt.
     captures: tuple[tuple[Runtime, int], ...] = ()
-    ranges: tuple[Runtime, ...] = ()
+    ranges: tuple[list[NamedRanges], ...] = ()
 
 
 _open = _Open()
@@ -61,11 +66,22 @@ class NamedRange(Decorator):
         self._name = c_string(name, "a range's name")
 
     def __enter__(self) -> None:
-        runtime = self._api.started()
-        _hooks(runtime).push_range(self._name)
-        _open.ranges += (runtime,)
+        hooks = _range_hooks(self._api)
+        for each in hooks:
+            each.push_range(self._name)
+        _open.ranges += (hooks,)
 
     def __exit__(self, *_: object) -> None:
-        runtime, _open.ranges = _open.ranges[-1], _open.ranges[:-1]
-        if not runtime.forked:
-            _hooks(runtime).pop_range()
+        hooks, _open.ranges = _open.ranges[-1], _open.ranges[:-1]
+        for each in hooks:
+            each.pop_range()
+
+
+def _range_hooks(api: Locator) -> list[NamedRanges]:
+    """No driver is asked. So until a platform is selected, a range goes to the profilers of them all."""
+    try:
+        platform = api.platform or (api.runtime.platform if api.runtime.count else None)
+        platforms = [] if settings.simulation() else [platform] if platform else candidates()
+        return [hooks for each in platforms if (hooks := VENDORS[each.name].ranges)]
+    except Error:  # a marker must not stop a program, whatever is wrong with its machine
+        return []

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ..._backend.driver import Call, Driver, Profiler
     from ..._core.platforms import Platform
     from ..._core.properties import Properties
-    from ..execution.tracker import Workspace
+    from ..execution.tracker import Tracker
 
 TAKE_SLOW_PATH = -1
 
@@ -44,8 +44,9 @@ class Runtime:
         self.started_under: dict[str, str] | None = None
         self.forked = False
         self.profiler: Profiler | None = None
-        self.workspace: Workspace | None = None
+        self.tracker: Tracker | None = None
         self.orphans: list[object] = []  # the current streams of threads that have ended
+        self.device_waits: list[None] = []  # one for each under way; no capture begins beside one
         self.lock = RLock()
 
         # The hot calls go straight to these. Each is empty until it is safe, and a fork empties them again.
@@ -219,16 +220,23 @@ class Runtime:
         return self.guards.setdefault(index, Guard._of_device(self, index))
 
     def synchronize(self, index: int) -> None:
+        self.require_driver()
+        self.device_waits.append(None)
+        try:
+            if self.tracker is None:
+                self.wait_for_device(index)
+                return
+        finally:
+            self.device_waits.pop()
+        self.tracker.synchronize(index)
+
+    def wait_for_device(self, index: int) -> None:
         guard = self.guard(index)
-        if self.workspace:
-            self.workspace.forbid_device_wait()
         # Another library's own context may be current on that device, beside the primary one.
         if self.driver.no_context_status and self.current_index() == index:
             self.check_wait(self.wait())
         with guard:
             self.check_wait(self.wait())
-        if self.workspace:
-            self.workspace.tidy()
 
     def check_wait(self, status: int) -> None:
         if status and status != self.driver.no_context_status:
@@ -236,6 +244,8 @@ class Runtime:
 
     def before_fork(self) -> None:
         """Read what a child must still be able to answer. What cannot be read is a `ForkError` there."""
+        if self.tracker:
+            self.tracker.has_forked = True
         if self.count and not self.forked:
             try:
                 self.threads.device_at_fork = None
@@ -257,3 +267,5 @@ class Runtime:
             self.wait = self.quick_wait = take_slow_path
             for cache in (self.threads.__dict__, self.selectors, self.guards):
                 cache.clear()
+            if self.tracker:
+                self.tracker.after_fork()

@@ -4,168 +4,392 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ..._core.errors import Error, OutOfMemoryError
-from .lifetimes import Resource
-from .stream_state import Fence, Queue
+from ..devices.runtime import take_slow_path
+from .lifetimes import Hold, Resource, atomically
+from .stream_state import NotNow, Queue, order
 
 if TYPE_CHECKING:
-    from .tracker import Workspace
+    from ..._backend.dlpack import Export
+    from .recordings import Recording
+    from .tracker import Tracker
 
 
 class Memory(Resource):
     """Its handle is its address. Host memory has the index of the device that pinned it."""
 
-    __slots__ = ("nbytes", "on_host")
+    __slots__ = ("address_known", "counted", "exports", "nbytes", "on_host")
     closed_message = "the buffer has been freed"
 
     def __init__(
-        self, space: Workspace, index: int, pointer: int, nbytes: int, *, on_host: bool = False
+        self, tracker: Tracker, index: int, pointer: int, nbytes: int, on_host: bool = False
     ) -> None:
-        super().__init__(space, index, pointer)
+        Resource.__init__(self, tracker, index, pointer)
         self.nbytes = nbytes
         self.on_host = on_host
+        self.address_known = False  # to the caller, who may have queued work with it
+        self.exports: tuple[Export, ...] = ()
+        self.counted = 0  # its share of `buffer_stats`
 
-    def free_after(self, queue: Queue) -> None:
-        """Work that was given the raw pointer is not tracked, but it is likely to be on this queue."""
+    def count(self, nbytes: int) -> None:
+        device = self.tracker.devices[self.index]
+        with atomically:
+            device.bytes_in_use = in_use = device.bytes_in_use + nbytes - self.counted
+            self.counted = nbytes
+            if in_use > device.peak:
+                device.peak = in_use
+
+    def is_needed(self) -> bool:
+        return any(export.is_alive() for export in self.exports) if self.exports else False
+
+    def needs_current_stream(self) -> bool:
+        """Whether `free()` with no stream has a use for the current one."""
+        return self.address_known
+
+    def note_raw_work(self, queue: Queue | None) -> None:
+        """Work that was given the raw address is not tracked, but it is likely to be on this queue."""
+        if not (queue and self.handle and self.address_known):
+            return
+        if queue.is_default() and queue.is_capturing():
+            self.untracked = True
+        elif recording := queue.capture():
+            recording.prepare()
+            recording.add(queue, [self])
+        else:
+            queue.rejoin()
+            queue.note([self])
+
+    def free_after(self, queue: Queue | None, chosen: bool) -> None:
+        """The caller frees it, with the stream that was `chosen`, or else with the current one if need be."""
         try:
-            if self.handle and not queue.closed:
-                with queue.guard:
-                    queue.note([self])
+            if chosen:
+                self.note_raw_work(queue)
+            self.wait_for_own_uses()
+            if not chosen:  # the current stream's other work is most likely none of this buffer's
+                self.note_raw_work(queue)
         finally:
             self.close()
+        self.tracker.limit_backlog(self.index)
+
+    def release(self) -> None:
+        if self.counted:
+            self.count(0)
+        Resource.release(self)
 
 
 class PinnedMemory(Memory):
     __slots__ = ()
 
+    def release_waits(self) -> bool:
+        return self.tracker.backend.release_waits
+
     def give_back(self, handle: int) -> None:
-        self.space.work.free_host(self.index, handle)
+        self.tracker.backend.free_host(self.index, handle)
 
 
 class DeviceMemory(Memory):
     __slots__ = ()
 
-    def __init__(self, space: Workspace, index: int, pointer: int, nbytes: int) -> None:
-        super().__init__(space, index, pointer, nbytes)
-        self._count(nbytes)
+    def _goes_alone(self) -> bool:
+        """Callers who use raw addresses may count on the wait that a plain free makes."""
+        return self.tracker.backend.can_free_alone(self.index) and not (self.address_known or self.untracked)
 
-    def _count(self, change: int) -> None:
-        figures = self.space.bytes_in_use[self.index]
-        with self.space.counting:  # no call inside, so no finalizer can run here and want another lock
-            figures[0] += change
-            if figures[0] > figures[1]:
-                figures[1] = figures[0]
-
-    def hand_over(self, give_back: Callable[[int], None]) -> None:
-        try:
-            super().hand_over(give_back)
-        finally:
-            if not self.handle:
-                self._count(-self.nbytes)
+    def release_waits(self) -> bool:
+        return self.tracker.backend.release_waits and not self._goes_alone()
 
     def give_back(self, handle: int) -> None:
-        self.space.work.free(self.index, handle)
+        backend = self.tracker.backend
+        (backend.free_alone if self._goes_alone() else backend.free)(self.index, handle)
 
 
 class OrderedMemory(DeviceMemory):
     """Allocated and freed in a stream's order, so that neither makes the host wait."""
 
-    __slots__ = ("_home", "_ready")
+    __slots__ = ("born", "exit", "home")
+    home: Queue  # where it was allocated
+    born: int  # in which batch
+    exit: Queue  # where it is to be freed
 
     def begin_on(self, queue: Queue) -> None:
-        self._home = self._lasting(queue)
-        self._ready: Fence | None = None
+        self.home = self.exit = queue
+        self.born = 0
+        self.count(self.nbytes)
         queue.note([self])
-        self._ready = Fence(queue)
+        self.born = self.noted
 
-    def prepare_for(self, queue: Queue) -> None:
+    def prepare_for(self, queue: Queue, recording: Recording | None) -> None:
         """Until its own stream reaches the allocation, the memory may still be somebody else's."""
-        if self._ready and queue.identity not in self.users:
-            if queue.is_capturing():
-                self.space.relaxed(self._ready.wait_if_live)
-            else:
-                self._ready.precede(queue)
+        self.require_open()
+        if self.born <= self.home.finished:
+            return
+        if recording:  # the graph may be replayed on any stream
+            self.home.wait_until(self.born)
+        elif queue not in self.users:
+            self.home.precede(self.born, queue)
 
-    def free_after(self, queue: Queue) -> None:
-        if queue.index == self.index:
-            self._home = queue
+    def needs_current_stream(self) -> bool:
+        return self.address_known or not self.home.lasting
+
+    def free_after(self, queue: Queue | None, chosen: bool) -> None:
         try:
-            super().free_after(queue)
+            if queue:
+                if queue.index == self.index:
+                    self.exit = queue
+                if not queue.lasting and self._can_go_now(queue):
+                    queue.rejoin()
+                    queue.call(self._free_on, queue)
+                elif self.address_known:
+                    self.note_raw_work(queue)
         finally:
-            self._home = self._lasting(self._home)  # in case the release was put off
+            self.close()
 
-    def _lasting(self, queue: Queue) -> Queue:
-        """Another library's stream may be gone by the time of the release. Its fence is among the users."""
-        return queue if queue.ours else self.space.default_queue(self.index)
+    def _can_go_now(self, queue: Queue) -> bool:
+        """On a stream that may not last, the free is queued in this call or not at all."""
+        is_wanted = self.holds > 1 or self.untracked or self.tracker.captures
+        return queue is self.exit and not (is_wanted or queue.is_capturing())
 
-    def destroy(self) -> None:
-        for queue in (self._home, self.space.default_queue(self.index)):  # the first may have been closed
-            if self.handle:
-                queue.visit(partial(self._free_on, queue))
-        self.users.clear()
-        self._ready = None
+    def release(self) -> None:
+        if self.untracked:
+            super().release()
+            return
+        self.count(0)
+        if self.handle:
+            try:
+                self.exit.visit(self._free_on, self.exit)
+            except NotNow:
+                pass
+        if self.handle:  # that stream is closed, captured or not ours to use
+            queue = self.tracker.default_queue(self.index)
+            queue.visit(self._free_on, queue)
 
     def _free_on(self, queue: Queue) -> None:
-        for stream, user in list(self.users.items()):
-            if stream != queue.identity:
-                user.precede(queue)
-        self.hand_over(lambda pointer: self.space.work.free_ordered(pointer, queue.handle))
+        users = self.users
+        if len(users) > 1 or queue not in users:
+            for user, batch in list(users.items()):
+                if user is not queue and (mark := user.mark(batch)):
+                    queue.wait_for(mark.event)
+        backend = self.tracker.backend
+        pointer, self.handle = self.handle, 0  # as in `hand_over`
+        try:
+            backend.relaxed(backend.free_ordered, pointer, queue.handle)
+        except Error:
+            self.handle = pointer
+            raise
+        if not queue.batch:
+            queue.touch()
+
+
+class CachedMemory(OrderedMemory):
+    """The same over a driver with no pool. A freed block is kept for the next allocation on its stream."""
+
+    __slots__ = ("capacity",)
+
+    def __init__(self, tracker: Tracker, index: int, pointer: int, nbytes: int) -> None:
+        super().__init__(tracker, index, pointer, nbytes)
+        self.capacity = 0  # of its block, for as long as that is to go back to the cache
+
+    def _can_go_now(self, queue: Queue) -> bool:
+        return False
+
+    def release(self) -> None:
+        tracker, capacity, self.capacity = self.tracker, self.capacity, 0
+        if self.untracked or not capacity:
+            Memory.release(self)
+            return
+        self.count(0)
+        device = tracker.devices[self.index]
+        if device.cached_bytes + capacity > _cache_limit(tracker, self.index):
+            tracker.release_cached(self.index)
+        device.cached_bytes += capacity
+        device.cached.setdefault((self.exit, capacity), []).append(self)
+        tracker.runtime.quick_wait = take_slow_path  # `synchronize` empties the cache
+
+
+class Lease(Memory):
+    """A block of a graph's, from one `malloc_async` in its capture until the matching free."""
+
+    __slots__ = ("_block", "_hold", "_home", "_recording")
+
+    def __init__(self, block: Memory, nbytes: int, queue: Queue, recording: Recording) -> None:
+        super().__init__(block.tracker, block.index, block.handle, nbytes)
+        self._block, self._home, self._recording = block, queue, recording
+        self._hold: Hold | None = Hold(block)
+        recording.add(queue, [block, self])
+
+    def prepare_for(self, queue: Queue, recording: Recording | None) -> None:
+        self.require_open()
+        if recording is self._recording and queue not in recording.uses[self]:
+            order(self._home, queue, captured=True)  # behind the block's last tenant
+
+    def free_after(self, queue: Queue | None, chosen: bool) -> None:
+        try:
+            if queue and (chosen or queue.recording):
+                self.note_raw_work(queue)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        recording = self._recording
+        is_the_graphs_alone = self.holds == 2 and not (self.users or self.untracked)
+        if not self.closed and is_the_graphs_alone and recording.uses.get(self) == {self._home}:
+            recording.spare.setdefault(self._home, []).append(self._block)
+        super().close()
+
+    def destroy(self) -> None:
+        self.handle, self._hold = 0, None
 
 
 class BorrowedMemory(Memory):
     """Somebody else's. Its owner is kept alive until the work that uses it is done, and nobody waits."""
 
-    __slots__ = ("_owner", "is_temporary")
+    __slots__ = ("owner",)
+    owner: object
 
-    def owned_by(self, owner: object, *, is_temporary: bool = False) -> BorrowedMemory:
-        self._owner = owner
-        self.is_temporary = is_temporary  # it was made for one call, so only that call uses it
-        return self
+    def free_after(self, queue: Queue | None, chosen: bool) -> None:
+        try:
+            if self.owner is not None:
+                self.note_raw_work(queue)
+        finally:
+            self.close()
 
     def release(self) -> None:
-        if self._owner is not None and self.users:
+        if self.owner is not None:
             super().release()
-        else:
-            self._owner = None
-
-    def free_after(self, queue: Queue) -> None:
-        if self._owner is None:
-            self.close()
-        else:
-            super().free_after(queue)
 
     def destroy(self) -> None:
-        for user in list(self.users.values()):
-            user.keep(self._owner)
-        self.users.clear()
-        self._owner = None
+        self.owner = None
 
 
-def allocate(
-    space: Workspace, index: int, nbytes: int, request: Callable[[], int], *, on_host: bool = False
-) -> int:
-    """Ask the driver for memory. The device is current."""
-    space.tidy(2)
+def allocate_device(tracker: Tracker, index: int, nbytes: int) -> Memory:
+    ask = partial(_ask, tracker, index, nbytes, tracker.backend.allocate, index, nbytes)
+    memory = tracker.create(index, lambda: DeviceMemory(tracker, index, ask(), nbytes))
+    memory.count(nbytes)
+    return memory
+
+
+def allocate_host(tracker: Tracker, index: int, nbytes: int) -> Memory:
+    ask = partial(_ask, tracker, index, nbytes, tracker.backend.allocate_host, index, nbytes, on_host=True)
+    return tracker.create(index, lambda: PinnedMemory(tracker, index, ask(), nbytes, True))
+
+
+def allocate_on(queue: Queue, nbytes: int) -> Memory:
+    """In a stream's order, as far as the driver and a capture allow."""
+    if queue.direct or queue.is_plain():
+        return _allocate_ordered(queue, nbytes)
+    queue.require_usable()
+    if queue.is_default() and queue.is_capturing():
+        return allocate_device(queue.tracker, queue.index, nbytes)
+    if recording := queue.capture():
+        return _allocate_in(recording, queue, nbytes)
+    queue.rejoin()
+    if queue.needs_device:
+        return queue.tracker.create(queue.index, partial(_allocate_ordered, queue, nbytes))
+    return _allocate_ordered(queue, nbytes)
+
+
+def _allocate_ordered(queue: Queue, nbytes: int) -> Memory:
+    tracker, index = queue.tracker, queue.index
+    backend = tracker.backend
+    if nbytes and backend.has_ordered_memory(index):
+        pointer = _ask(tracker, index, nbytes, backend.allocate_ordered, index, nbytes, queue.handle)
+        memory = OrderedMemory(tracker, index, pointer, nbytes)
+    elif backend.release_waits and 0 < nbytes <= _cache_limit(tracker, index) // 2:
+        memory = _allocate_cached(queue, nbytes)
+    else:
+        return allocate_device(tracker, index, nbytes)
     try:
+        memory.begin_on(queue)
+    except BaseException:
+        memory.close()
+        raise
+    return memory
+
+
+def _cache_limit(tracker: Tracker, index: int) -> int:
+    return (tracker.runtime.properties(index).total_memory or 0) // tracker.backend.CACHE_SHARE
+
+
+def _allocate_cached(queue: Queue, nbytes: int) -> CachedMemory:
+    tracker, index = queue.tracker, queue.index
+    device = tracker.devices[index]
+    step = max(512, 1 << nbytes.bit_length() >> 4)  # so that similar sizes share blocks
+    capacity = -(-nbytes // step) * step
+    try:
+        old = device.cached[queue, capacity].pop()
+    except LookupError:
+        ask = partial(_ask, tracker, index, nbytes, tracker.backend.allocate, index, capacity)
+        memory = tracker.create(index, lambda: CachedMemory(tracker, index, ask(), nbytes))
+    else:
+        device.cached_bytes -= capacity
         try:
-            return space.relaxed(request) if nbytes else 0
-        except OutOfMemoryError:
-            space.tidy()  # finished work may still hold memory
-            return space.relaxed(request)
-    except OutOfMemoryError as error:
-        where = (
-            "in pinned host memory"
-            if on_host
-            else f"on {space.specs[index]}, and {_free_bytes(space, index)}"
-        )
-        raise error._explained(f" {nbytes:,} bytes were asked for {where}.") from None
+            for user, batch in list(old.users.items()):
+                user.precede(batch, queue)
+        except BaseException:
+            tracker.release(old)
+            raise
+        memory = CachedMemory(tracker, index, old.handle, nbytes)
+    memory.capacity = capacity
+    return memory
 
 
-def _free_bytes(space: Workspace, index: int) -> str:
+def _allocate_in(recording: Recording, queue: Queue, nbytes: int) -> Memory:
+    """Plain memory that the graph holds. The driver's graph allocations would limit how it can be used."""
+    if not (nbytes and recording.reuses_memory):
+        return allocate_device(queue.tracker, queue.index, nbytes)
+    recording.prepare()
+    spare = cast("list[Memory]", recording.spare.get(queue, []))
+    if fitting := [block for block in spare if block.nbytes >= nbytes]:
+        spare.remove(block := min(fitting, key=lambda block: block.nbytes))
+        return Lease(block, nbytes, queue, recording)
+    block = allocate_device(queue.tracker, queue.index, nbytes)
     try:
-        free = space.runtime.driver.memory_info(index)[0]
+        return Lease(block, nbytes, queue, recording)
+    finally:
+        block.close()
+
+
+def _ask(
+    tracker: Tracker,
+    index: int,
+    nbytes: int,
+    request: Callable[..., int],
+    *arguments: int,
+    on_host: bool = False,
+) -> int:
+    """Ask the driver for memory, and again after each way of getting some back."""
+    if tracker.untidy:
+        tracker.before_allocating(index, nbytes)
+    try:
+        return tracker.backend.relaxed(request, *arguments) if nbytes else 0
+    except OutOfMemoryError as error:
+        failure = error
+    total = None if on_host else tracker.runtime.properties(index).total_memory
+    with tracker.guard(index):
+        if total is None or nbytes <= total:
+            for remedy in (tracker.reclaim, partial(_wait_for_pools, tracker)):
+                remedy(index)
+                tracker.backend.relaxed(tracker.backend.trim_pool, index)
+                try:
+                    return tracker.backend.relaxed(request, *arguments)
+                except OutOfMemoryError as error:
+                    failure = error
+        where = (
+            "in pinned host memory" if on_host else f"on {tracker.specs[index]}, and {_free(tracker, index)}"
+        )
+    raise failure._explained(f" {nbytes:,} bytes were asked for {where}.") from None
+
+
+def _wait_for_pools(tracker: Tracker, index: int) -> None:
+    """A pool keeps a freed block until the host has waited for its stream, which gpurt may not know."""
+    if tracker.backend.has_ordered_memory(index) and not tracker.sees_a_capture(index):
+        tracker.synchronize(index)
+
+
+def _free(tracker: Tracker, index: int) -> str:
+    try:
+        free = tracker.runtime.driver.memory_info(index)[0]
     except Error:
         free = None
     return "the driver cannot tell how many are free" if free is None else f"{free:,} are free"

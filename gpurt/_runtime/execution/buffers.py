@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import sys
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
 
-from ..._backend import host_memory as host
+from ..._backend.host_memory import address_of_value, pointer_value
 from ..._core import PACKAGE
 from ..._core.arguments import MAX_ADDRESS, MAX_SIZE, integer
 from ..._core.device_spec import DeviceSpec, parse
-from ..._core.errors import NotSupportedError
+from ..._core.errors import InvalidDeviceError
 from ..._core.record import Record
 from .allocations import BorrowedMemory, Memory
-from .lifetimes import BeingCaptured, Hold, Owner
-from .streams import StreamLike, queue_for
-from .tracker import Workspace, workspace_of
+from .exports import ArrayView, Exporter
+from .lifetimes import Owner
+from .streams import Stream, StreamLike, queue_for
+from .tracker import Tracker, tracker_of
 
 if TYPE_CHECKING:
     from ..._core.device_like import DeviceLike
 
 _CPU = DeviceSpec("cpu")
+_new = object.__new__
 
 
 class BufferStats(Record):
@@ -34,7 +36,7 @@ class BufferStats(Record):
     peak: int
 
 
-class Buffer(Owner):
+class Buffer(Owner, Exporter):
     """Bytes on a device or in pinned host memory, from `malloc`, `malloc_async`, `malloc_host` or `from_ptr`.
 
     It is freed by `free`, at the end of a `with` block, or when it is dropped. `buffer[a:b]` is a view that
@@ -47,40 +49,30 @@ class Buffer(Owner):
     """
 
     __module__ = PACKAGE
-    __slots__ = ("_argument", "_memory", "_nbytes", "_pointer", "_whole")
+    __slots__ = ("_address", "_argument", "_export_hold", "_memory", "_nbytes", "_pointer", "_whole")
+    _memory: Memory
+    _pointer: int
+    _nbytes: int
+    _argument: object  # the pointer as a kernel's argument
+    _address: int  # of that
+    _whole: Buffer | None  # of a view
 
     def __init__(self) -> None:
         raise TypeError("a Buffer comes from malloc(), malloc_async(), malloc_host() or Buffer.from_ptr()")
 
     @classmethod
-    def _over(cls, memory: Memory, pointer: int, nbytes: int) -> Buffer:
-        buffer = Buffer.__new__(Buffer)
-        buffer._fill(memory, pointer, nbytes)
-        return buffer
-
-    def _fill(self, memory: Memory, pointer: int, nbytes: int) -> None:
-        self._memory, self._pointer, self._nbytes = memory, pointer, nbytes
-        self._argument = host.pointer_value(pointer)
-        self._whole: Buffer | None = None
-
-    @classmethod
-    def _owning(cls, memory: Memory) -> Buffer:
-        buffer = cls._over(memory, memory.handle, memory.nbytes)
-        buffer._owned = memory
-        return buffer
-
-    @classmethod
-    def from_ptr(cls, ptr: int, nbytes: int, device: DeviceLike, *, owner: object = None) -> Buffer:
+    def from_ptr(cls, ptr: int, nbytes: int, device: DeviceLike = None, *, owner: object = None) -> Buffer:
         """Borrow memory that other code allocated. gpurt never frees it.
 
         Args:
             ptr: The address.
             nbytes: The size in bytes.
-            device: The device that holds it, or "cpu" for host memory.
+            device: The device that holds it, or "cpu" for host memory. By default the driver is asked.
             owner: An object to keep alive while the buffer, or work on it, lasts.
 
         Raises:
             ValueError: The address is null, or the size is negative.
+            InvalidDeviceError: No device is named, and the driver does not know the address.
 
         Example:
             >>> theirs = gpurt.malloc(1024)
@@ -90,9 +82,19 @@ class Buffer(Owner):
         ptr = integer(ptr, "a pointer", 1 if nbytes else 0, MAX_ADDRESS - nbytes)
         on_host = parse(device)[0] == "cpu"
         runtime, index = cls._api.locate(None if on_host else device)
-        return cls._owning(
-            BorrowedMemory(workspace_of(runtime), index, ptr, nbytes, on_host=on_host).owned_by(owner)
-        )
+        tracker = tracker_of(runtime)
+        if device is None and nbytes:
+            found = tracker.backend.pointer_device(ptr)
+            on_host = tracker.backend.is_pinned(ptr)
+            if found is None and not on_host:
+                raise InvalidDeviceError(
+                    f"the {runtime.platform.name} driver does not know the address {ptr:#x}: "
+                    'name its device, or "cpu" for ordinary host memory'
+                )
+            index = index if found is None else found
+        memory = BorrowedMemory(tracker, index, ptr, nbytes, on_host)
+        memory.owner, memory.address_known = owner, True
+        return buffer_over(memory, ptr, nbytes)
 
     @property
     def ptr(self) -> int:
@@ -108,7 +110,10 @@ class Buffer(Owner):
             >>> buffer[16:].ptr - buffer.ptr
             16
         """
-        self._memory.require_open()
+        memory = self._memory
+        if memory.closed:
+            memory.require_open()
+        memory.address_known = True
         return self._pointer
 
     @property
@@ -129,12 +134,30 @@ class Buffer(Owner):
             >>> str(gpurt.malloc_host(64).device)
             'cpu'
         """
-        return _CPU if self._memory.on_host else self._memory.space.specs[self._memory.index]
+        return _CPU if self._memory.on_host else self._memory.tracker.specs[self._memory.index]
+
+    def as_array(self, dtype: object, shape: int | Sequence[int] | None = None) -> ArrayView:
+        """Give these bytes a type and a shape, for `torch.from_dlpack`, `cupy.asarray` and the like.
+
+        Args:
+            dtype: A name such as "float32" or "bfloat16", or NumPy's or PyTorch's dtype.
+            shape: A length, or one for each dimension in C order. By default there is one dimension.
+
+        Raises:
+            ValueError: The dtype is unknown, or the elements do not fill the buffer exactly.
+
+        Example:
+            >>> gpurt.malloc(48).as_array("bfloat16", (4, 6)).shape
+            (4, 6)
+        """
+        self._memory.require_open()
+        return ArrayView._of(self, dtype, shape)
 
     def free(self, stream: StreamLike = None) -> None:
         """Free the memory once all work that was given this buffer is done. Freeing twice is harmless.
 
-        A graph or a NumPy view that uses the memory keeps it until that is gone too.
+        This waits for that work, unless the buffer came from `malloc_async`. Dropping a buffer never waits.
+        A graph or another library's array that uses the memory keeps it until that is gone too.
 
         Args:
             stream: One more stream whose work comes first; by default the current one of the buffer's device.
@@ -149,13 +172,15 @@ class Buffer(Owner):
         memory = self._memory
         if self._whole is not None:
             raise ValueError("this is a view: free the buffer that it was sliced from")
-        space = memory.space
-        if memory.closed or space.is_over():
+        tracker = memory.tracker
+        if memory.closed or (tracker.has_forked and tracker.is_over()):
             memory.close()
-        elif stream is None:
-            memory.free_after(space.current_queue(memory.index))
+        elif isinstance(stream, Stream) and stream._queue.direct and stream._queue.tracker is tracker:
+            memory.free_after(stream._queue, True)
+        elif stream is None and not memory.needs_current_stream():
+            memory.free_after(None, False)
         else:
-            memory.free_after(queue_for(stream, space, memory.index))
+            memory.free_after(queue_for(stream, tracker, memory.index), stream is not None)
 
     def __getitem__(self, part: slice) -> Buffer:
         if not isinstance(part, slice):
@@ -163,9 +188,8 @@ class Buffer(Owner):
         start, stop, step = part.indices(self._nbytes)
         if step != 1:
             raise ValueError("a view of a Buffer must be contiguous: leave out the step")
-        view = self._over(self._memory, self.ptr + start, max(stop - start, 0))
-        view._whole = self._whole or self
-        return view
+        self._memory.require_open()
+        return buffer_over(self._memory, self._pointer + start, max(stop - start, 0), self._whole or self)
 
     def __iter__(self) -> NoReturn:
         raise TypeError("a Buffer cannot be iterated: copy() it to a bytearray or a NumPy array")
@@ -179,46 +203,29 @@ class Buffer(Owner):
             self.free()
 
     def __buffer__(self, flags: int = 0) -> memoryview:
-        """A writable view of host memory, which keeps that memory even past `free`."""
-        if not self._memory.on_host:
-            raise TypeError(f"this buffer is on {self.device}: copy() it to host memory to read it")
-        self._memory.space.runtime.require_driver()  # a forked child does not inherit pinned pages
-        hold = Hold(self._memory)
-        return host.exposed(self.ptr, self._nbytes, hold)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        """NumPy's view of host memory, as bytes. Only NumPy calls this, so it is imported already."""
-        numpy = sys.modules["numpy"]
-        array = numpy.frombuffer(self.__buffer__(), numpy.uint8)
-        return array if dtype is None and not copy else numpy.array(array, dtype, copy=copy)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        """Reading this waits for gpurt's work on the buffer, as some consumers ignore the stream entry."""
-        memory = self._memory
-        if memory.on_host or not memory.space.work.has_array_interface:
-            raise AttributeError(
-                f"only CUDA and HIP device buffers have this interface; this is on {self.device}"
-            )
-        pointer = self.ptr if self._nbytes else 0
-        if not memory.space.runtime.thread().capturing:
-            try:
-                memory.wait_for_users()
-            except BeingCaptured:
-                raise NotSupportedError(
-                    "a buffer cannot be shared while a stream that used it is captured"
-                ) from None
-        return {
-            "version": 3,
-            "shape": (self._nbytes,),
-            "typestr": "|u1",
-            "data": (pointer, False),
-            "stream": None,
-        }
+        """A writable view of host memory, after a wait for gpurt's work on it. It outlasts `free`."""
+        return self._host_view()
 
     def __repr__(self) -> str:
         where = "freed" if self._memory.closed else f"at {self._pointer:#x}"
         return f"<gpurt.Buffer of {self._nbytes:,} bytes on {self.device}, {where}>"
 
-    def _space(self) -> Workspace:
-        return self._memory.space
+    def _layout(self) -> tuple[Buffer, str, tuple[int, ...]]:
+        return self, "uint8", (self._nbytes,)
+
+    def _tracker(self) -> Tracker:
+        return self._memory.tracker
+
+
+def buffer_over(memory: Memory, pointer: int, nbytes: int, whole: Buffer | None = None) -> Buffer:
+    """A view of `whole`, or else the buffer that owns the memory."""
+    buffer = _new(Buffer)
+    if whole is None:
+        buffer._owned = memory
+    buffer._memory = memory
+    buffer._pointer = pointer
+    buffer._nbytes = nbytes
+    buffer._whole = whole
+    buffer._argument = argument = pointer_value(pointer)
+    buffer._address = address_of_value(argument)
+    return buffer

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from ..._core import PACKAGE
+from ..._core.arguments import MAX_ADDRESS, integer
 from ..._core.device_spec import DeviceSpec
 from ..._core.errors import Error, InvalidDeviceError
-from .lifetimes import Owner
-from .stream_state import EventHandle, Queue
-from .streams import Stream, StreamLike, queue_for, require_platform
-from .tracker import Workspace, workspace_of
+from .event_state import BorrowedEventState, EventState
+from .lifetimes import Owner, atomically
+from .stream_state import NotNow
+from .streams import Stream, StreamLike, event_for, only_in_capture, queue_for
+from .tracker import LOWEST_ADDRESS, Tracker, tracker_of
 
 if TYPE_CHECKING:
     from ..._core.device_like import DeviceLike
-    from .graphs import Recording
 
 _next_record = count(1).__next__
+
+
+class _TorchEvent(Protocol):
+    def record(self) -> None: ...
+
+
+EventLike: TypeAlias = "Event | _TorchEvent"
 
 
 class Event(Owner):
@@ -37,21 +45,37 @@ class Event(Owner):
     """
 
     __module__ = PACKAGE
-    __slots__ = ("_number", "_recording", "_stream", "_timing")
-    _owned: EventHandle
+    __slots__ = ("_index", "_state", "_tracked_by")
+    _state: EventState | None  # None once it is closed, when the state may be another event's
 
     def __init__(self, device: DeviceLike = None, *, enable_timing: bool = False) -> None:
         runtime, index = self._api.locate(device)
-        self._create(workspace_of(runtime), index, timing=bool(enable_timing))
+        self._tracked_by = tracker = tracker_of(runtime)
+        self._index = index
+        self._state = tracker.take_event(index, True if enable_timing else False)  # noqa: SIM210
 
-    def _create(self, space: Workspace, index: int, *, timing: bool) -> Event:
-        self._timing = timing
-        # Of its latest record: its place among all records, its stream, and the capture that took it.
-        self._number = self._stream = 0
-        self._recording: Recording | None = None
-        with space.guard(index):
-            self._owned = EventHandle(space, index, space.work.create_event(index, timing))
-        return self
+    @classmethod
+    def from_handle(cls, handle: int, device: DeviceLike) -> Event:
+        """Borrow an event that other code made. gpurt never destroys it.
+
+        Args:
+            handle: The driver's handle, as an integer.
+            device: The device that the event is on.
+
+        Raises:
+            ValueError: That number cannot be an event's handle.
+
+        Example:
+            >>> theirs = gpurt.Event(0)
+            >>> theirs.record()
+            >>> gpurt.Event.from_handle(theirs.handle, 0).synchronize()
+        """
+        handle = integer(handle, "an event's handle", LOWEST_ADDRESS, MAX_ADDRESS)
+        runtime, index = cls._api.locate(device)
+        event = Event.__new__(Event)
+        event._tracked_by, event._index = tracker_of(runtime), index
+        event._state = BorrowedEventState(event._tracked_by, index, handle)
+        return event
 
     @property
     def handle(self) -> int:
@@ -65,8 +89,9 @@ class Event(Owner):
             >>> event.handle > 0
             True
         """
-        self._owned.require_open()
-        return self._owned.space.work.event_handle(self._owned.handle)
+        state = self._open_state()
+        state.pool = None  # another library may keep the handle, or record it in a capture
+        return state.tracker.backend.event_handle(state.handle)
 
     @property
     def device(self) -> DeviceSpec:
@@ -76,7 +101,7 @@ class Event(Owner):
             >>> gpurt.Event(1).device.index
             1
         """
-        return self._owned.space.specs[self._owned.index]
+        return self._tracked_by.specs[self._index]
 
     def record(self, stream: StreamLike = None) -> None:
         """Mark the present end of a stream's work. This replaces any earlier record.
@@ -90,16 +115,28 @@ class Event(Owner):
         Example:
             >>> gpurt.Event().record(gpurt.Stream())
         """
-        self._record(queue_for(stream, self._owned.space, self._owned.index))
-
-    def _record(self, queue: Queue) -> None:
-        event = self._owned
-        if event.closed or event.index != queue.index:
-            event.require_open()
-            queue.require_device(event, "the event")
-        with queue.guard:
-            event.space.work.record_event(event.handle, queue.handle)
-            self._number, self._stream, self._recording = _next_record(), queue.handle, queue.recording
+        state = self._state
+        if state and isinstance(stream, Stream) and stream._queue is state.queue and stream._queue.direct:
+            queue = stream._queue
+            queue.tracker.backend.record_event(state.handle, queue.handle)
+            state.number = _next_record()
+            if not queue.batch:
+                queue.touch()
+            return
+        state = self._open_state()
+        queue = queue_for(stream, state.tracker, state.index)
+        if queue.index != state.index:
+            queue.require_device(state, "the event")
+        if queue.direct or queue.is_plain():
+            state.tracker.backend.record_event(state.handle, queue.handle)
+            recording = None
+        else:
+            queue.require_usable()
+            if recording := queue.capture():
+                state.pool = None
+            queue.call(state.tracker.backend.record_event, state.handle, queue.handle)
+        state.number, state.queue, state.recording = _next_record(), None if recording else queue, recording
+        queue.touch()
 
     def query(self) -> bool:
         """Say whether the work before the latest record is done, without waiting.
@@ -111,10 +148,9 @@ class Event(Owner):
             >>> gpurt.Event().query()
             True
         """
-        event = self._awaitable()
-        event.space.tidy(2)
-        with event.space.guard(event.index):
-            return not self._number or event.space.work.event_done(event.handle)
+        state = _awaitable(self._open_state())
+        state.tracker.tidy()
+        return not state.number or state.is_done()
 
     def synchronize(self) -> None:
         """Wait for the work before the latest record. Other Python threads run meanwhile.
@@ -128,13 +164,9 @@ class Event(Owner):
             >>> done.record()
             >>> done.synchronize()
         """
-        event = self._awaitable()
-        if self._number:
-            with event.space.guard(event.index):
-                event.space.work.synchronize_event(event.handle)
-            event.space.tidy()
+        _wait(_awaitable(self._open_state()))
 
-    def elapsed_time(self, end: Event) -> float:
+    def elapsed_time(self, end: EventLike) -> float:
         """Wait for a later event, and give the milliseconds from this one to that.
 
         Args:
@@ -149,18 +181,21 @@ class Event(Owner):
             >>> end.record()
             >>> milliseconds = start.elapsed_time(end)
         """
-        start = self._awaitable()
-        if require_event(end, start.space)._awaitable().index != start.index:
-            raise InvalidDeviceError(f"the events are on {self.device} and {end.device}, whose clocks differ")
-        if not (self._timing and end._timing):
+        first = _awaitable(self._open_state())
+        tracker = first.tracker
+        last = _awaitable(event_for(end, tracker, first.index))
+        if last.index != first.index:
+            raise InvalidDeviceError(
+                f"the events are on {self.device} and {tracker.specs[last.index]}, whose clocks differ"
+            )
+        if not (first.timing and last.timing):
             raise ValueError("both events must be made with enable_timing=True")
-        if not (self._number and end._number):
+        if not (first.number and last.number):
             raise ValueError("both events must have been recorded")
-        if self._stream != end._stream or self._number <= end._number:
-            self.synchronize()
-            end.synchronize()
-            with start.space.guard(start.index):
-                elapsed = start.space.work.elapsed_ms(start.handle, end._owned.handle)
+        if first.queue is None or first.queue is not last.queue or first.number <= last.number:
+            _wait(first)
+            _wait(last)
+            elapsed = tracker.ask(first.index, tracker.backend.elapsed_ms, first.handle, last.handle)
             if elapsed >= 0:
                 return elapsed
         raise ValueError("the end came before the start: call start.elapsed_time(end)")
@@ -172,42 +207,47 @@ class Event(Owner):
             >>> event = gpurt.Event()
             >>> event.close()
         """
-        self._owned.close()
+        with atomically:
+            state, self._state = self._state, None
+        if state:
+            state.recycle()
 
-    def _awaitable(self) -> EventHandle:
-        self._owned.require_open()
-        self._owned.space.forbid_wait()
-        if self._recording:
-            raise _only_in_capture()
-        return self._owned
-
-    def _precede(self, queue: Queue) -> None:
-        self._owned.require_open()
-        if self._recording and self._recording.ended:
-            raise _only_in_capture()
-        if self._number and queue.recording and queue.recording is not self._recording:
-            raise Error("a captured stream cannot wait for work outside its capture: wait before it begins")
-        if self._number:
-            queue.wait_for(self._owned)
-        if self._recording:
-            self._recording.join(queue)
+    def __del__(self) -> None:
+        try:
+            if state := self._state:
+                self._state = None
+                state.recycle()
+        except (AttributeError, Error):  # its constructor failed, or there is nobody to tell
+            pass
 
     def __repr__(self) -> str:
-        return f"<gpurt.Event {'closed ' if self._owned.closed else ''}on {self.device}>"
+        return f"<gpurt.Event {'' if self._state else 'closed '}on {self.device}>"
 
-    def _space(self) -> Workspace:
-        return self._owned.space
+    def _open_state(self) -> EventState:
+        if self._state is None:
+            raise ValueError("the event is closed")
+        return self._state
 
-
-def require_event(event: object, space: Workspace) -> Event:
-    if not isinstance(event, Event):
-        hint = ": use wait_stream for a stream" if isinstance(event, Stream) else ""
-        raise TypeError(f"expected an Event, not {type(event).__name__}{hint}")
-    require_platform(event._owned.space, space, "the event")
-    return event
+    def _tracker(self) -> Tracker:
+        return self._tracked_by
 
 
-def _only_in_capture() -> Error:
-    return Error(
-        "the event was recorded during a capture, so it orders only that capture's work: record it again"
-    )
+def _awaitable(state: EventState) -> EventState:
+    state.tracker.runtime.require_driver()
+    state.tracker.forbid_wait()
+    if state.recording:
+        raise only_in_capture()
+    return state
+
+
+def _wait(state: EventState) -> None:
+    if not state.number:
+        return
+    state.wait()
+    if queue := state.queue:  # most often the event was the last thing on it
+        try:
+            queue.has_finished(queue.latest)
+            queue.poll()
+        except NotNow:
+            pass
+    state.tracker.tidy()

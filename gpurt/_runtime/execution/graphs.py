@@ -2,56 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from ..._core import PACKAGE
 from ..._core.device_spec import DeviceSpec
-from ..._core.errors import Error, NotSupportedError
-from .lifetimes import Hold, Owner, Resource
+from ..._core.errors import Error
+from .arrays import Array
+from .interop import submit
+from .lifetimes import Owner
+from .recordings import Recording
 from .stream_state import Queue
 from .streams import Stream, StreamLike, queue_for
-from .tracker import Workspace
-
-
-class Recording(Resource):
-    """A capture, and then its graph. It holds all that its work uses, so no replay meets freed memory."""
-
-    __slots__ = ("_holds_on", "_queues", "ended")
-    closed_message = "the graph is closed, or its capture failed"
-
-    def __init__(self, space: Workspace, index: int) -> None:
-        super().__init__(space, index, 0)
-        self.ended = False
-        self._holds_on: dict[Resource, Hold] = {}
-        self._queues: list[Queue] = []
-
-    def hold_all(self, resources: Iterable[Resource]) -> None:
-        for resource in resources:
-            if resource not in self._holds_on:
-                self._holds_on[resource] = Hold(resource)
-
-    def join(self, queue: Queue) -> None:
-        """From now on this queue's work is captured too."""
-        if queue.recording is None:
-            self._queues.append(queue)
-            queue.set_recording(self)
-            self.space.queues.setdefault(queue.handle, queue)
-
-    def end(self) -> None:
-        self.ended = True
-        while self._queues:
-            queue = self._queues.pop()
-            queue.set_recording(None)
-            if not queue.ours:
-                self.space.queues.pop(queue.handle, None)
-
-    def destroy(self) -> None:
-        super().destroy()
-        self._holds_on.clear()
-
-    def give_back(self, handle: int) -> None:
-        self.space.work.destroy_graph(handle)
 
 
 class Graph(Owner):
@@ -82,7 +45,7 @@ class Graph(Owner):
             ...     graph.device.index
             1
         """
-        return self._owned.space.specs[self._owned.index]
+        return self._owned.tracker.specs[self._owned.index]
 
     def replay(self, stream: StreamLike = None) -> None:
         """Queue the captured work. The host does not wait.
@@ -104,46 +67,49 @@ class Graph(Owner):
         graph.require_open()
         if not graph.ended:
             raise Error("the graph is still being captured: replay it after the `with` block")
-        queue = queue_for(stream, graph.space, graph.index)
+        queue, launch = queue_for(stream, graph.tracker, graph.index), graph.tracker.backend.launch_graph
         queue.require_device(graph, "the graph")
-        if queue.recording:
-            raise NotSupportedError("a graph cannot be replayed into another capture: capture its work again")
-        queue.submit([graph], lambda: graph.space.work.launch_graph(graph.handle, queue.handle))
+        # A replay is work on the arrays that were captured, so it keeps their libraries' order too.
+        homes = [
+            Array(0, 0, graph.index, None, library.current_queue(graph.index))
+            for library in graph.libraries
+            if stream is None and library.is_active()
+        ]
+        submit(queue, partial(launch, graph.handle), homes, chosen=stream is not None, code=graph)
 
     def close(self) -> None:
-        """Wait for its replays, destroy it, and let go of its buffers and modules, as dropping it does.
+        """Wait for its replays, destroy it, and let go of its buffers and modules. Dropping it does not wait.
 
         Example:
             >>> with gpurt.capture() as graph:
             ...     gpurt.memset(gpurt.malloc(1024), 0, non_blocking=True)
             >>> graph.close()
         """
-        self._owned.close()
+        self._owned.wait_and_close()
 
     def __repr__(self) -> str:
         return f"<gpurt.Graph {'closed ' if self._owned.closed else ''}on {self.device}>"
 
-    def _space(self) -> Workspace:
-        return self._owned.space
-
 
 @contextmanager
-def capture(stream: Stream) -> Iterator[Graph]:
-    queue = stream._queue
-    space, thread = queue.space, queue.space.runtime.thread()
-    if thread.capturing or queue.recording:
-        raise Error("a capture is already under way on this thread or stream, and captures do not nest")
-    if queue is space.default_queue(queue.index):
+def capture(stream: Stream, reuse_memory: bool) -> Iterator[Graph]:
+    queue = stream._usable()
+    tracker, thread = queue.tracker, queue.tracker.runtime.thread()
+    if queue.is_default():
         raise ValueError("the default stream cannot be captured: give another stream, or none")
+    if thread.capturing or queue.is_capturing():
+        raise Error("a capture is already under way on this thread or stream, and captures do not nest")
     graph = Graph.__new__(Graph)
-    graph._owned = recording = Recording(space, queue.index)
+    graph._owned = recording = Recording(tracker, queue.index, reuses_memory=reuse_memory)
     try:
-        space.begin_recording(recording)
+        tracker.begin_capture(recording)
         with queue.guard._with_stream(stream, False):
-            space.work.begin_capture(queue.index, queue.handle)
+            recording.join(queue)
+            tracker.backend.begin_capture(queue.index, queue.handle)
             try:
                 thread.capturing = True
-                recording.join(queue)
+                recording.key = tracker.backend.capture_id(queue.handle)
+                tracker.recordings[recording.key] = recording  # for streams that join it unseen
                 yield graph
             except BaseException:
                 with suppress(Error):
@@ -151,27 +117,33 @@ def capture(stream: Stream) -> Iterator[Graph]:
                 raise
             _finish(recording, queue)
     except BaseException:
-        recording.close_quietly()
+        with suppress(Error):
+            recording.close()
         raise
     finally:
-        thread.capturing = False
-        recording.end()
-        space.end_recording(recording)
+        thread.capturing, recording.ended = False, True
+        while recording.queues:
+            recording.leave(recording.queues[-1])
+        tracker.end_capture(recording)
 
 
-def _finish(recording: Recording, queue: Queue) -> None:
+def _finish(recording: Recording, origin: Queue) -> None:
     try:
-        _end_and_instantiate(recording, queue)
-    except Error:
+        _end(recording, origin)
+    except BaseException:
+        origin.shared = True  # so that the driver is asked whether it is still capturing
         if not recording.ended:
-            with suppress(Error):  # whatever failed, the stream must not be left capturing
-                _end_and_instantiate(recording, queue)
+            with suppress(Error):
+                _end(recording, origin)
         raise
 
 
-def _end_and_instantiate(recording: Recording, queue: Queue) -> None:
-    work = recording.space.work
-    with queue.guard:
-        captured = work.end_capture(queue.handle)
-        recording.ended = True
-        recording.handle = work.instantiate(captured)
+def _end(recording: Recording, origin: Queue) -> None:
+    backend = recording.tracker.backend
+
+    def end() -> int:
+        recording.ended = True  # even if this fails: a second try can crash HIP
+        return backend.instantiate(backend.end_capture(origin.handle))
+
+    with origin.guard:
+        recording.handle = backend.relaxed(end)

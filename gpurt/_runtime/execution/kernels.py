@@ -11,22 +11,28 @@ from ..._backend.execution import Dim3
 from ..._core.arguments import c_string, integer
 from ..._core.device_spec import DeviceSpec
 from ..._core.errors import Error, InvalidDeviceError
+from .arrays import Array, holds_objects
 from .buffers import Buffer
-from .copying import as_buffer, holds_objects
+from .interop import own_array, read_array, read_dlpack, submit
 from .lifetimes import Owner, Resource
-from .stream_state import Queue
-from .streams import StreamLike, await_producer, queue_for, require_platform
-from .tracker import Workspace
+from .streams import Stream, StreamLike, queue_for
+from .tracker import Tracker
 
 _MAX_INT = (1 << 31) - 1
+_POINTER_SIZE = host.size_of(host.pointer_value)
+_scalars, _address_of = host.SCALARS, host.address_of_value
 
 
 class LoadedImage(Resource):
     __slots__ = ()
     closed_message = "the module is closed"
+    may_go_untracked = True
+
+    def release_waits(self) -> bool:
+        return self.tracker.backend.release_waits
 
     def give_back(self, handle: int) -> None:
-        self.space.work.unload_module(handle)
+        self.tracker.backend.unload_module(handle)
 
 
 class Module(Owner):
@@ -40,11 +46,13 @@ class Module(Owner):
     __slots__ = ("_handles",)
     _owned: LoadedImage
 
-    def __init__(self, space: Workspace, index: int, image: bytes) -> None:
+    def __init__(self, tracker: Tracker, index: int, image: bytes) -> None:
         self._handles: dict[bytes, tuple[int, Sequence[int | None] | None, int]] = {}
-        with space.guard(index):
+        if tracker.untidy:
+            tracker.before_allocating(index, len(image))
+        with tracker.guard(index):
             self._owned = LoadedImage(
-                space, index, space.relaxed(lambda: space.work.load_module(index, image))
+                tracker, index, tracker.backend.relaxed(tracker.backend.load_module, index, image)
             )
 
     @property
@@ -55,7 +63,7 @@ class Module(Owner):
             >>> gpurt.load_module("examples/add_one.ptx", 1).device.index
             1
         """
-        return self._owned.space.specs[self._owned.index]
+        return self._owned.tracker.specs[self._owned.index]
 
     def kernel(self, name: str) -> Kernel:
         """Find a kernel in the module.
@@ -72,28 +80,28 @@ class Module(Owner):
         symbol, loaded = c_string(name, "a kernel's name"), self._owned
         loaded.require_open()
         if symbol not in self._handles:
-            with loaded.space.guard(loaded.index):
-                handle = loaded.space.work.find_kernel(loaded.handle, symbol)
+            with loaded.tracker.guard(loaded.index):
+                handle = loaded.tracker.backend.find_kernel(loaded.handle, symbol)
                 if handle is None:
                     raise MissingKernelError(
                         f'the module has no kernel {name!r}: C++ mangles names, so declare it extern "C"'
                     )
-                work = loaded.space.work
+                backend = loaded.tracker.backend
                 self._handles[symbol] = (
                     handle,
-                    work.parameter_sizes(handle),
-                    work.static_shared_memory(handle),
+                    backend.parameter_sizes(handle),
+                    backend.static_shared_memory(handle),
                 )
         return Kernel(self, name, *self._handles[symbol])
 
     def close(self) -> None:
-        """Wait for its queued kernels and unload it, as dropping it and its kernels does.
+        """Wait for its queued kernels and unload it. Dropping it and its kernels does not wait.
 
         Example:
             >>> module = gpurt.load_module("examples/add_one.ptx")
             >>> module.close()
         """
-        self._owned.close()
+        self._owned.wait_and_close()
 
     def __repr__(self) -> str:
         return f"<gpurt module {'closed ' if self._owned.closed else ''}on {self.device}>"
@@ -101,6 +109,16 @@ class Module(Owner):
 
 class MissingKernelError(Error, ValueError):
     """A module has no kernel of that name."""
+
+
+class _ArgumentNames(dict[int, str]):
+    """For messages. Each is spelled once, and not at every launch."""
+
+    def __init__(self, kernel: str) -> None:
+        self._kernel = kernel
+
+    def __missing__(self, position: int) -> str:
+        return self.setdefault(position, f"argument {position} of {self._kernel!r}")
 
 
 class Kernel:
@@ -111,14 +129,7 @@ class Kernel:
     """
 
     __slots__ = (
-        "_block",
-        "_grid",
-        "_handle",
-        "_loaded",
-        "_module",
-        "_name",
-        "_shared",
-        "_sizes",
+        *("_block", "_grid", "_handle", "_loaded", "_module", "_name", "_names", "_row", "_shared", "_sizes"),
         "_static",
         "_threads",
     )
@@ -129,10 +140,12 @@ class Kernel:
         self._module, self._name, self._handle, self._static = module, name, handle, static
         self._sizes = None if sizes is None else list(sizes)
         self._loaded = module._owned
-        limits = self._loaded.space.runtime.properties(self._loaded.index)
+        limits = self._loaded.tracker.runtime.properties(self._loaded.index)
         self._grid = limits.max_grid_dim or (_MAX_INT,) * 3
         self._block = limits.max_block_dim or (_MAX_INT,) * 3
         self._threads = limits.max_threads_per_block or _MAX_INT
+        self._row = min(self._block[0], self._threads)  # the most threads in a block of one dimension
+        self._names = _ArgumentNames(name)
         self._shared = max((limits.shared_memory_per_block_optin or _MAX_INT) - static, 0)
 
     @property
@@ -158,7 +171,8 @@ class Kernel:
         Args:
             grid: The number of blocks: one number, or up to three.
             block: The number of threads in each block, likewise.
-            *args: The kernel's arguments: buffers, device arrays, ctypes values or NumPy scalars.
+            *args: The kernel's arguments: buffers, device arrays, ctypes values, NumPy scalars, or None for
+                a null pointer.
             shared_memory: Bytes of dynamic shared memory for each block.
             stream: The stream; by default the current one of the kernel's device.
 
@@ -170,46 +184,63 @@ class Kernel:
             InvalidDeviceError: A buffer or the stream is on another device.
 
         Example:
-            >>> import numpy
+            >>> import ctypes
             >>> add_one = gpurt.load_module("examples/add_one.ptx").kernel("add_one")
             >>> floats = gpurt.malloc(1024 * 4)
-            >>> add_one.launch(4, 256, floats, floats, numpy.int32(1024))
+            >>> add_one.launch(4, 256, floats, floats, ctypes.c_int32(1024))
         """
         loaded = self._loaded
-        queue = queue_for(stream, loaded.space, loaded.index)
-        blocks = _dimensions(grid, "grid", self._grid)
-        x, y, z = threads = _dimensions(block, "block", self._block)
-        if x * y * z > self._threads:
-            raise ValueError(f"a block of {threads} is over this device's {self._threads} threads")
+        tracker, index = loaded.tracker, loaded.index
+        if isinstance(stream, Stream) and stream._queue.direct and stream._queue.tracker is tracker:
+            queue = stream._queue
+        else:
+            queue = queue_for(stream, tracker, index)
+        blocks = (grid, 1, 1) if type(grid) is int and 0 < grid <= self._grid[0] else self._grid_of(grid)
+        threads = (block, 1, 1) if type(block) is int and 0 < block <= self._row else self._block_of(block)
         if type(shared_memory) is not int or not 0 <= shared_memory <= self._shared:
             shared_memory = self._checked_shared_memory(shared_memory)
 
-        # What this queue has used before is known to be open, and needs no noting.
-        token = queue.token
-        fresh: list[Owner] = [] if loaded.noted is token else [self._module]
-        values: list[Any] = []
+        # What the queue's open batch has used already is known to be open, and needs no noting.
+        batch = queue.batch
+        is_noted = loaded.noted == batch
+        addresses: list[int] = []
+        sizes: list[int] = []
+        converted: list[tuple[Any, Array | None]] = []  # each value must live until the call
         for argument in args:
-            if type(argument) is not Buffer and not isinstance(argument, host.VALUE_TYPES):
-                argument = self._convert(argument, len(values), queue)
             if type(argument) is Buffer:
                 memory = argument._memory
-                if memory.noted is not token or memory.index != loaded.index:
-                    fresh.append(self._reachable(argument, len(values)))
-                argument = argument._argument
-            values.append(argument)
-        if self._sizes is not None and [*map(host.size_of, values)] != self._sizes:
-            self._check_sizes([*map(host.size_of, values)], self._sizes)
+                if memory.noted != batch or memory.index != index:
+                    is_noted = False
+                addresses.append(argument._address)
+                sizes.append(_POINTER_SIZE)
+            elif type(argument) in _scalars:
+                offset, size = _scalars[type(argument)]
+                addresses.append(id(argument) + offset if offset else _address_of(argument))  # type: ignore[arg-type]
+                sizes.append(size)
+            else:
+                value, array = pair = self._convert(argument, len(sizes), stream)
+                converted.append(pair)
+                if array:
+                    is_noted = False
+                addresses.append(_address_of(value))
+                sizes.append(host.size_of(value))
+        if sizes != self._sizes and self._sizes is not None:
+            self._check_sizes(sizes, self._sizes)
 
-        launch = loaded.space.work.launch
-        if fresh:
+        launch = tracker.backend.launch
+        if is_noted and (queue.direct or queue.is_plain()):
+            launch(self._handle, blocks, threads, shared_memory, addresses, sizes, queue.handle)
+            if queue.batch != batch:  # another thread ended the batch meanwhile
+                queue.note([loaded, *(each._memory for each in args if type(each) is Buffer)])
+            return
+        if queue.index != index:
             queue.require_device(loaded, "the kernel")
-            resources = [each._memory if isinstance(each, Buffer) else each._owned for each in fresh]
-            queue.submit(
-                resources, partial(launch, self._handle, blocks, threads, shared_memory, queue.handle, values)
-            )
-        else:
-            with queue.guard:
-                launch(self._handle, blocks, threads, shared_memory, queue.handle, values)
+        arrays = [array for _, array in converted if array]
+        for position, argument in enumerate(args):
+            if type(argument) is Buffer:
+                arrays.append(self._reachable(own_array(argument, tracker, self._names[position]), position))
+        action = partial(launch, self._handle, blocks, threads, shared_memory, addresses, sizes)
+        submit(queue, action, arrays, chosen=stream is not None, code=loaded)
 
     def _checked_shared_memory(self, nbytes: int) -> int:
         """HIP and Level Zero would launch a kernel whose two shares together do not fit."""
@@ -226,42 +257,58 @@ class Kernel:
                 f"and got {len(given)} of {given}"
             )
 
-    def _convert(self, argument: Any, position: int, queue: Queue) -> Any:
-        """A buffer over another library's array, or a ctypes object that holds a scalar's bytes."""
-        if hasattr(argument, "__cuda_array_interface__"):
-            buffer, producer = as_buffer(argument, queue.space, self._argument_name(position))
-            if producer:
-                await_producer(producer, queue)
-            return buffer
-        try:
-            view = memoryview(argument)
-        except (TypeError, ValueError):
-            raise TypeError(
-                f"{self._argument_name(position)} is a {type(argument).__name__}, which has no size in C: "
-                "pass a Buffer, or a scalar such as ctypes.c_int32(1) or numpy.float32(1)"
-            ) from None
-        if view.ndim or holds_objects(view):
-            raise TypeError(
-                f"{self._argument_name(position)} is in host memory, which a kernel cannot read: "
-                "copy() it to a Buffer"
-            )
-        return host.bytes_value(view)
+    def _grid_of(self, grid: object) -> Dim3:
+        return _dimensions(grid, "grid", self._grid)
 
-    def _reachable(self, buffer: Buffer, position: int) -> Buffer:
-        memory, loaded = buffer._memory, self._loaded
-        if memory.space is not loaded.space or not (memory.on_host or memory.index == loaded.index):
-            what = self._argument_name(position)
-            require_platform(memory.space, loaded.space, what)
+    def _block_of(self, block: object) -> Dim3:
+        x, y, z = threads = _dimensions(block, "block", self._block)
+        if x * y * z > self._threads:
+            raise ValueError(f"a block of {threads} is over this device's {self._threads} threads")
+        return threads
+
+    def _convert(self, argument: Any, position: int, stream: StreamLike) -> tuple[Any, Array | None]:
+        """A ctypes object that holds an argument's value, and its array if it is one."""
+        if argument is None:
+            return host.pointer_value(), None
+        if isinstance(argument, host.VALUE_TYPES):
+            host.learn_scalar(argument)
+            return argument, None
+        tracker, what = self._loaded.tracker, self._names[position]
+        array = read_array(argument, tracker, stream, what, sized=False)
+        if array is None:
+            try:
+                view = memoryview(argument)
+            except (TypeError, ValueError, BufferError):
+                if not hasattr(argument, "__dlpack__"):
+                    raise TypeError(
+                        f"{what} is a {type(argument).__name__}, which has no size in C: "
+                        "pass a Buffer, or a scalar such as ctypes.c_int32(1) or numpy.float32(1)"
+                    ) from None
+                array = read_dlpack(argument, tracker, stream, what)
+            else:
+                if view.ndim or holds_objects(view):
+                    raise _in_host_memory(what)
+                host.learn_scalar(argument, view)
+                return host.bytes_value(view), None
+        return host.pointer_value(array.pointer), self._reachable(array, position)
+
+    def _reachable(self, array: Array, position: int) -> Array:
+        if array.index is None:
+            if array.is_pageable and not array.memory:  # whoever borrowed it as a Buffer may have pinned it
+                raise _in_host_memory(self._names[position])
+        elif array.index != self._loaded.index:
             raise InvalidDeviceError(
-                f"{what} is on {buffer.device}, but the kernel on {self.device}: copy() it there"
+                f"{self._names[position]} is on {self._loaded.tracker.specs[array.index]}, "
+                f"but the kernel on {self.device}: copy() it there"
             )
-        return buffer
-
-    def _argument_name(self, position: int) -> str:
-        return f"argument {position} of {self._name!r}"
+        return array
 
     def __repr__(self) -> str:
         return f"<gpurt kernel {self._name!r} on {self.device}>"
+
+
+def _in_host_memory(what: str) -> TypeError:
+    return TypeError(f"{what} is in host memory, which a kernel cannot read: copy() it to a Buffer")
 
 
 def _dimensions(value: Any, what: str, limits: Dim3) -> Dim3:

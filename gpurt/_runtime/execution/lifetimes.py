@@ -1,96 +1,137 @@
-"""The life of what the driver makes: it is released once, after the work that uses it."""
+"""The life of what the driver makes: it is released once, after the work that uses it.
+
+docs/internals/ordering.md explains the model of this package.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from threading import RLock
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from ..._core.errors import Error
 
 if TYPE_CHECKING:
     from ..devices.locator import Locator
-    from .stream_state import Fence, Queue
-    from .tracker import Workspace
+    from .recordings import Recording
+    from .stream_state import Queue
+    from .tracker import Tracker
 
-
-class BeingCaptured(Exception):
-    """A release cannot go ahead, because it would touch a stream that is being captured."""
+# Finalizers run on any thread at any moment, even inside a backend's own lock. So this is the only lock
+# here, and nothing is called while it is held.
+atomically = RLock()
 
 
 class Resource:
     """A handle of the driver's. It has no finalizer: the public object that owns it closes it."""
 
-    __slots__ = ("_holds", "_open", "_ticket", "closed", "handle", "index", "noted", "space", "users")
+    __slots__ = (
+        *("closed", "graphs", "handle", "holds", "index", "noted", "postponed", "prune_at", "tracker"),
+        *("untracked", "users"),
+    )
     closed_message: ClassVar[str]
+    may_go_untracked = False  # whether nothing but its release depends on knowing its work
 
-    def __init__(self, space: Workspace, index: int, handle: int) -> None:
-        self.space = space
+    def __init__(self, tracker: Tracker, index: int, handle: int) -> None:
+        self.tracker = tracker
         self.index = index
         self.handle = handle
-        self.closed = False
-        self.users: dict[object, Queue | Fence] = {}  # what to wait for, by its queue's identity
-        self.noted: object = None  # the token of a queue that is known to be among `users`
-        # Lists, because their `append` and `pop` are atomic: finalizers cannot take locks.
-        self._open = [True]
-        self._ticket = [True]
-        self._holds = [True]
+        self.closed = self.postponed = False
+        self.holds = 1  # its owner's
+        self.users: dict[Queue, int] = {}  # the last batch of each queue that used it
+        self.noted = -1  # the batch that was put there last
+        self.prune_at = 16
+        self.graphs: tuple[Recording, ...] = ()  # whose replays use it too
+        self.untracked = False  # whether streams that gpurt cannot follow may have work on it
 
     def require_open(self) -> None:
         if self.closed:
             raise ValueError(self.closed_message)
 
-    def prepare_for(self, queue: Queue) -> None:
+    def prepare_for(self, queue: Queue, recording: Recording | None) -> None:
         """Called before a queue's work uses this."""
+        if self.closed:
+            raise ValueError(self.closed_message)
 
-    def add_user(self, stream: object, user: Queue | Fence) -> None:
+    def add_user(self, queue: Queue, batch: int) -> None:
         users = self.users
-        if stream not in users and len(users) % 16 == 15:  # streams come and go
-            for identity, other in list(users.items()):
-                if other.is_finished():
-                    users.pop(identity, None)
-        users[stream] = user
+        if queue not in users or users[queue] < batch:  # another thread may have noted a later one
+            users[queue] = self.noted = batch
+        if len(users) > self.prune_at:  # streams come and go
+            for other, last in list(users.items()):
+                if last <= other.finished:
+                    users.pop(other, None)
+            self.prune_at = 16 + 2 * len(users)
+
+    def unfinished_uses(self) -> list[tuple[Queue, int]]:
+        """All of gpurt's work on this that may not have run, replays included."""
+        return [
+            (queue, batch)
+            for resource in (self, *self.graphs)
+            for queue, batch in list(resource.users.items())
+            if batch > queue.finished
+        ]
+
+    def wait_for_uses(self) -> None:
+        for queue, batch in self.unfinished_uses():
+            queue.wait_until(batch)
 
     def hold(self) -> None:
         """Put off the release, even past `close`, until `let_go`."""
-        self._holds.append(True)
+        with atomically:
+            self.holds += 1
 
     def let_go(self) -> None:
-        self._holds.pop()
-        if not self._holds and _take(self._ticket):
-            self.release()
-
-    def release(self) -> None:
-        self.space.release(self)
+        with atomically:
+            self.holds = holds = self.holds - 1
+        if not holds:
+            self.tracker.release(self)
 
     def close(self) -> None:
-        if _take(self._open):
-            self.closed = True
-            self.noted = None
-            self.let_go()
+        """The owner lets go. This does not wait for the device."""
+        with atomically:
+            if self.closed:
+                return
+            self.closed, self.noted = True, -1
+            self.holds = holds = self.holds - 1
+        if not holds:
+            self.tracker.release(self)
 
-    def close_quietly(self) -> None:
-        """For finalizers, which have nobody to tell."""
+    def wait_for_own_uses(self) -> None:
+        """Before a caller's own `close()` or `free()`, unless the release will be put off in any case."""
+        if self.holds == 1 and not (self.closed or self.tracker.captures or self.tracker.is_over()):
+            self.wait_for_uses()
+
+    def wait_and_close(self) -> None:
         try:
+            self.wait_for_own_uses()
+        finally:
             self.close()
-        except Error:
-            pass
 
-    def release_quietly(self) -> None:
-        try:
-            self.release()
-        except Error:
-            pass
+    def is_needed(self) -> bool:
+        """Whether another library, which cannot call back, still has it."""
+        return False
 
-    def wait_for_users(self) -> None:
-        for user in list(self.users.values()):
-            user.wait_if_live()
+    def release_waits(self) -> bool:
+        """Whether `give_back` would wait for all work on the device."""
+        return False
+
+    def release(self) -> None:
+        """Nothing holds it now. It goes at once, or is left with whatever it has to wait for."""
+        for queue, batch in list(self.users.items()):
+            if not queue.has_finished(batch) and (mark := queue.mark(batch)):
+                mark.held.append(Hold(self))
+                return
+        self.users.clear()
+        if self.handle and (self.untracked or self.release_waits()):
+            self.tracker.destroy_when_idle(self)
+        else:
+            self.tracker.destroy(self)
 
     def destroy(self) -> None:
         """It may be called again after a failure, and then does only what is left."""
-        self.wait_for_users()
-        self.users.clear()
         if self.handle:
-            with self.space.guard(self.index):
+            with self.tracker.guard(self.index):
                 self.hand_over(self.give_back)
 
     def hand_over(self, give_back: Callable[[int], None]) -> None:
@@ -106,13 +147,6 @@ class Resource:
         raise NotImplementedError
 
 
-def _take(ticket: list[bool]) -> bool:
-    try:
-        return ticket.pop()
-    except IndexError:
-        return False
-
-
 class Hold:
     """Keeps a resource from being released for as long as this object lives."""
 
@@ -126,7 +160,7 @@ class Hold:
         try:
             self._resource.let_go()
         except Error:
-            pass
+            pass  # a finalizer has nobody to tell
 
 
 class Owner:
@@ -137,14 +171,17 @@ class Owner:
     _owned: Any
 
     def __del__(self) -> None:
-        resource = getattr(self, "_owned", None)  # a constructor may have failed before it had one
-        if resource is not None:
-            resource.close_quietly()
+        try:
+            if not self._owned.closed:
+                self._owned.close()
+        except (AttributeError, Error):  # it owns nothing, or there is nobody to tell
+            pass
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError(
             f"a {type(self).__name__} is a handle of this process: it cannot be copied or pickled"
         )
 
-    def _space(self) -> Workspace:
-        raise NotImplementedError
+    def _tracker(self) -> Tracker:
+        tracker: Tracker = self._owned.tracker
+        return tracker

@@ -2,41 +2,51 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
 
 from ..._core import PACKAGE
 from ..._core.arguments import MAX_ADDRESS, integer, whole_number
 from ..._core.device_spec import DeviceSpec, parse
-from ..._core.errors import InvalidDeviceError, NotSupportedError
+from ..._core.errors import Error, InvalidDeviceError, NotSupportedError
+from .event_state import BorrowedEventState, EventState
+from .libraries import ROLES, library
 from .lifetimes import Owner
-from .stream_state import Queue
-from .tracker import Workspace, workspace_of
+from .stream_state import Queue, order
+from .tracker import Tracker, tracker_of
 
 if TYPE_CHECKING:
     from ..._core.device_like import DeviceLike
     from ..devices.locator import Locator
-    from .events import Event
+    from .events import EventLike
+    from .recordings import Recording
 
 
 class _ForeignStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
 
 
-StreamLike: TypeAlias = "Stream | SupportsIndex | _ForeignStream | None"
-_LOWEST_ADDRESS = 4096  # a driver would follow a smaller handle, and crash
+class _TorchStream(Protocol):
+    stream_id: int
+
+
+class _CuPyStream(Protocol):
+    ptr: int
+
+
+StreamLike: TypeAlias = "Stream | SupportsIndex | _ForeignStream | _TorchStream | _CuPyStream | None"
 
 
 class Stream(Owner):
     """A queue of work on one device. Its work runs in order, and may overlap that of other streams.
 
-    It does not synchronise with the default stream.
-
     Args:
         device: The device; by default the current one.
         priority: A lower number runs first. It is clamped to the device's range.
+        blocking: Whether its work and the default stream's wait for each other.
 
     Raises:
         InvalidDeviceError: There is no such device.
+        NotSupportedError: A blocking stream was asked of Level Zero, which has none.
 
     Example:
         >>> stream = gpurt.Stream()
@@ -47,18 +57,26 @@ class Stream(Owner):
     __module__ = PACKAGE
     __slots__ = ("_lender", "_queue")
     _lender: object  # another library's stream, kept alive while this stands for it
+    _queue: Queue
 
-    def __init__(self, device: DeviceLike = None, *, priority: int = 0) -> None:
+    def __init__(self, device: DeviceLike = None, *, priority: int = 0, blocking: bool = False) -> None:
         priority = whole_number(priority, "priority")
         runtime, index = self._api.locate(device)
-        self._create(workspace_of(runtime), index, priority)
+        self._create(tracker_of(runtime), index, priority, bool(blocking))
 
-    def _create(self, space: Workspace, index: int, priority: int) -> Stream:
-        with space.guard(index):
-            self._owned = self._queue = Queue(
-                space, index, space.work.create_stream(index, priority), ours=True
+    def _create(self, tracker: Tracker, index: int, priority: int, blocking: bool) -> Stream:
+        if blocking and not tracker.facts.has_blocking_streams:
+            raise NotSupportedError(
+                f"{tracker.runtime.platform.name} has no blocking streams: order the work with wait_stream"
             )
+        create = tracker.backend.create_blocking_stream if blocking else tracker.backend.create_stream
+        with tracker.guard(index):
+            self._owned = self._queue = tracker.add_queue(index, create(index, priority), shared=False)
         return self
+
+    @staticmethod
+    def _on(tracker: Tracker, index: int) -> Stream:
+        return Stream.__new__(Stream)._create(tracker, index, 0, False)
 
     @classmethod
     def from_handle(cls, handle: int, device: DeviceLike) -> Stream:
@@ -78,11 +96,11 @@ class Stream(Owner):
         """
         handle = integer(handle, "a stream's handle", 0, MAX_ADDRESS)
         runtime, index = cls._api.locate(device)
-        space = workspace_of(runtime)
-        queue = _queue_of_handle(space, handle, index)
+        tracker = tracker_of(runtime)
+        queue = tracker.queue_of(handle, index)
         if queue.index != index:
             raise InvalidDeviceError(
-                f"that stream is on {space.specs[queue.index]}, not on {space.specs[index]}"
+                f"that stream is on {tracker.specs[queue.index]}, not on {tracker.specs[index]}"
             )
         return borrow(queue)
 
@@ -98,8 +116,8 @@ class Stream(Owner):
             >>> stream.handle == int(stream)
             True
         """
-        self._queue.require_open()
-        return self._queue.handle
+        queue = self._queue
+        return queue.handle if queue.shared and not queue.closed else queue.share()
 
     @property
     def device(self) -> DeviceSpec:
@@ -109,10 +127,10 @@ class Stream(Owner):
             >>> gpurt.Stream(1).device.index
             1
         """
-        return self._queue.space.specs[self._queue.index]
+        return self._queue.tracker.specs[self._queue.index]
 
     def synchronize(self) -> None:
-        """Wait for the work queued so far. Other Python threads run meanwhile.
+        """Wait for the work queued so far. Other Python threads run meanwhile, and Ctrl-C ends the wait.
 
         Raises:
             DriverError: The work failed.
@@ -121,7 +139,10 @@ class Stream(Owner):
         Example:
             >>> gpurt.current_stream().synchronize()
         """
-        self._queue.synchronize()
+        queue = self._queue
+        # Nobody else has the handle of a direct one, so gpurt knows all that was ever queued on it.
+        if not queue.direct or queue.finished != queue.latest or queue.tracker.untidy:
+            queue.for_this_thread().synchronize()
 
     def query(self) -> bool:
         """Say whether all queued work is done, without waiting.
@@ -134,19 +155,18 @@ class Stream(Owner):
             >>> gpurt.Stream().query()
             True
         """
-        queue = self._queue
-        queue.require_open()
-        queue.space.forbid_wait(queue.recording)
-        with queue.space.guard(queue.index):
-            done = queue.space.work.stream_done(queue.handle)
-        queue.space.tidy(None if done else 2)
+        queue = self._usable()
+        queue.tracker.forbid_wait(queue)
+        done = queue.call(queue.query)
+        queue.finish(queue.finished)
+        queue.tracker.tidy()
         return done
 
-    def wait_event(self, event: Event) -> None:
+    def wait_event(self, event: EventLike) -> None:
         """Make later work on this stream wait for an event. The host does not wait.
 
         Args:
-            event: The event, whose latest record counts. It may be on another device of this platform.
+            event: The event, whose latest record counts. It may be PyTorch's or CuPy's, and on any device.
 
         Raises:
             Error: The wait would cross the edge of a capture.
@@ -156,10 +176,17 @@ class Stream(Owner):
             >>> ready.record()
             >>> gpurt.Stream().wait_event(ready)
         """
-        from .events import require_event
-
-        self._queue.require_open()
-        require_event(event, self._queue.space)._precede(self._queue)
+        queue = self._usable()
+        state = event_for(event, queue.tracker, queue.index)
+        if not state.number:
+            return
+        if isinstance(state, BorrowedEventState):  # it may be in a capture, which this stream then joins
+            queue.share()
+            queue.wait_for(state)
+        elif state.recording and state.recording.ended:
+            raise only_in_capture()
+        else:
+            _wait_across(queue, state.recording, queue.wait_for, state)
 
     def wait_stream(self, stream: StreamLike) -> None:
         """Make later work on this stream wait for all that is queued on another now. The host does not wait.
@@ -173,8 +200,11 @@ class Stream(Owner):
         Example:
             >>> gpurt.Stream().wait_stream(gpurt.current_stream())
         """
-        self._queue.require_open()
-        order(queue_for(stream, self._queue.space, self._queue.index), self._queue)
+        queue = self._usable()
+        earlier = queue_for(stream, queue.tracker, queue.index)
+        if earlier.identity != queue.identity:
+            recording = earlier.capture()
+            _wait_across(queue, recording, lambda: order(earlier, queue, captured=bool(recording)))
 
     def close(self) -> None:
         """Wait for the queued work and destroy the stream, as dropping it does. Closing twice is harmless.
@@ -190,7 +220,7 @@ class Stream(Owner):
 
     def __cuda_stream__(self) -> tuple[int, int]:
         """The protocol by which cuda.core, CuPy and PyTorch borrow a stream."""
-        if not self._queue.space.work.has_array_interface:
+        if not self._queue.tracker.facts.has_cuda_protocols:
             raise NotSupportedError(f"a stream of {self.device} is no CUDA or HIP stream: pass its .handle")
         return 0, self.handle
 
@@ -208,8 +238,36 @@ class Stream(Owner):
             f"<gpurt.Stream {'closed' if self._queue.closed else hex(self._queue.handle)} on {self.device}>"
         )
 
-    def _space(self) -> Workspace:
-        return self._queue.space
+    def _usable(self) -> Queue:
+        self._queue.require_usable()
+        return self._queue.for_this_thread()
+
+    def _tracker(self) -> Tracker:
+        return self._queue.tracker
+
+
+def _wait_across(queue: Queue, recording: Recording | None, wait: Any, *arguments: object) -> None:
+    """Make a queue wait for work that is in a capture, which it then joins, or in none."""
+    own = queue.capture()
+    if own and not own.is_same(recording):
+        raise Error("a captured stream cannot wait for work outside its capture: wait before it begins")
+    if own or not recording:
+        wait(*arguments)
+        return
+    if queue.is_default():
+        raise Error("the default stream cannot join a capture: let another stream wait")
+    recording.join(queue)
+    try:
+        wait(*arguments)
+    except Error:
+        recording.leave(queue)
+        raise
+
+
+def only_in_capture() -> Error:
+    return Error(
+        "the event was recorded during a capture, so it orders only that capture's work: record it again"
+    )
 
 
 def borrow(queue: Queue, lender: object = None) -> Stream:
@@ -218,36 +276,9 @@ def borrow(queue: Queue, lender: object = None) -> Stream:
     return stream
 
 
-def order(earlier: Queue, later: Queue) -> None:
-    """Make later work on one queue wait for what another holds now."""
-    from .events import Event
-
-    if earlier.identity != later.identity:
-        event = Event.__new__(Event)._create(earlier.space, earlier.index, timing=False)
-        try:
-            event._record(earlier)
-            event._precede(later)
-        finally:
-            event.close()
-
-
-def await_producer(producer: Queue, queue: Queue) -> None:
-    """The same for a wait that the user did not ask for, which must not break a capture."""
-    if producer.identity == queue.identity:
-        return
-    with queue.guard:
-        capturing = queue.is_capturing()
-    with producer.guard:
-        crosses_capture = capturing and not producer.is_capturing()
-    if crosses_capture:
-        queue.space.relaxed(producer.wait_if_live)  # a graph cannot depend on outside work, so finish it now
-    else:
-        order(producer, queue)
-
-
-def require_platform(space: Workspace, expected: Workspace, what: str) -> None:
-    if space is not expected:
-        theirs, ours = space.runtime.platform.name, expected.runtime.platform.name
+def require_platform(tracker: Tracker, expected: Tracker, what: str) -> None:
+    if tracker is not expected:
+        theirs, ours = tracker.runtime.platform.name, expected.runtime.platform.name
         raise InvalidDeviceError(
             f"{what} belongs to {theirs}, and cannot be used with {ours}"
             if theirs != ours
@@ -255,75 +286,88 @@ def require_platform(space: Workspace, expected: Workspace, what: str) -> None:
         )
 
 
-def queue_for(stream: StreamLike, space: Workspace, index: int) -> Queue:
+def queue_for(stream: Any, tracker: Tracker, index: int) -> Queue:
     """The open queue that a stream argument means. `index` is the device where the argument does not say."""
     if stream is None:
-        queue = space.current_queue(index)
+        queue = tracker.current_queue(index)
     elif isinstance(stream, Stream):
         queue = stream._queue
-        if queue.space is not space:
-            require_platform(queue.space, space, "the stream")
+        if queue.tracker is not tracker:
+            require_platform(queue.tracker, tracker, "the stream")
+        if not queue.lasting:
+            queue = queue.for_this_thread()
+    elif type(stream) is int and 0 <= stream <= MAX_ADDRESS:
+        queue = tracker.queue_of(stream, index)
+    elif (role := ROLES[type(stream)])[1] == "stream":
+        queue = library(role[0], tracker).queue(stream, index)
     elif hasattr(stream, "__cuda_stream__"):
-        queue = _queue_of_foreign(stream, space, index)
+        queue = _queue_of_foreign(stream, tracker, index)
     else:
         try:
             handle = integer(stream, "a stream's handle", 0, MAX_ADDRESS)
         except TypeError:
             raise TypeError(
-                "a stream must be a Stream, an integer handle or an object with __cuda_stream__, "
-                f"not {type(stream).__name__}"
+                "a stream must be a Stream, PyTorch's or CuPy's, an integer handle or an object with "
+                f"__cuda_stream__, not {_full_name(stream)}"
             ) from None
-        queue = _queue_of_handle(space, handle, index)
+        queue = tracker.queue_of(handle, index)
     if queue.closed:
         raise ValueError(queue.closed_message)
     return queue
 
 
+def event_for(event: Any, tracker: Tracker, index: int) -> EventState:
+    """The state behind an event argument. `index` is the device where the argument does not say."""
+    if isinstance(event, Owner) and hasattr(event, "_open_state"):
+        state: EventState = event._open_state()
+        require_platform(state.tracker, tracker, "the event")
+        return state
+    name, role = ROLES[type(event)]
+    if role != "event":
+        hint = ": use wait_stream for a stream" if isinstance(event, Stream) or role == "stream" else ""
+        raise TypeError(f"expected an Event of gpurt, PyTorch or CuPy, not {_full_name(event)}{hint}")
+    handle, own_index = library(name, tracker).event(event)
+    return BorrowedEventState(tracker, index if own_index is None else own_index, handle, event)
+
+
+def _full_name(thing: object) -> str:
+    return f"{type(thing).__module__}.{type(thing).__name__}".removeprefix("builtins.")
+
+
 def locate_queue(api: Locator, stream: StreamLike) -> Queue:
-    """The same, for a call that has no other object to tell its platform and device."""
+    """The same as `queue_for`, for a call that has no other object to tell its platform and device."""
     if isinstance(stream, Stream):
-        space = space_of(api, stream._queue.space, "the stream")
-        return queue_for(stream, space, stream._queue.index)
+        tracker = tracker_for(api, stream._queue.tracker, "the stream")
+        return queue_for(stream, tracker, stream._queue.index)
     runtime, index = api.locate(None)
-    return queue_for(stream, workspace_of(runtime), index)
+    return queue_for(stream, tracker_of(runtime), index)
 
 
-def space_of(api: Locator, space: Workspace, what: str) -> Workspace:
+def tracker_for(api: Locator, tracker: Tracker, what: str) -> Tracker:
     """The top level follows an object to its platform; a platform's module takes only its own."""
-    if api.platform and api.platform is not space.runtime.platform:
+    runtime = tracker.runtime
+    if api.platform and api.platform is not runtime.platform:
         raise InvalidDeviceError(
-            f"{what} belongs to {space.runtime.platform.name}, and cannot be used with {api.platform.name}"
+            f"{what} belongs to {runtime.platform.name}, and cannot be used with {api.platform.name}"
         )
-    space.runtime.require_driver()
-    return space
+    runtime.require_driver()
+    return tracker
 
 
-def _queue_of_foreign(stream: object, space: Workspace, index: int) -> Queue:
-    if not space.work.has_array_interface:
+def _queue_of_foreign(stream: Any, tracker: Tracker, index: int) -> Queue:
+    if not tracker.facts.has_cuda_protocols:
         raise InvalidDeviceError(
-            f"__cuda_stream__ names a CUDA or HIP stream, which {space.runtime.platform.name} cannot use"
+            f"__cuda_stream__ names a CUDA or HIP stream, which {tracker.runtime.platform.name} cannot use"
         )
-    answer = stream.__cuda_stream__  # type: ignore[attr-defined]
+    answer = stream.__cuda_stream__
     answer = answer() if callable(answer) else answer  # it began as an attribute
     if not (isinstance(answer, tuple) and len(answer) == 2 and answer[0] == 0):
         raise TypeError(f"__cuda_stream__ must give (0, handle), not {answer!r}")
-    handle = integer(answer[1], "the handle from __cuda_stream__", 0, MAX_ADDRESS)
-    # A default stream's handle names no device, but PyTorch's stream objects do.
+    handle = answer[1]
+    if type(handle) is not int or not 0 <= handle <= MAX_ADDRESS:
+        handle = integer(handle, "the handle from __cuda_stream__", 0, MAX_ADDRESS)
+    # A default stream's handle names no device, but its object may.
     device = getattr(stream, "device", None)
-    if hasattr(device, "type") and (own_index := parse(device)[1]) is not None:
-        index = space.runtime.check_index(own_index)
-    return _queue_of_handle(space, handle, index)
-
-
-def _queue_of_handle(space: Workspace, handle: int, index: int) -> Queue:
-    if space.work.means_default_stream(handle):
-        return space.default_queue(index)
-    if known := space.queues.get(handle):
-        return known
-    if handle < _LOWEST_ADDRESS and handle != space.work.per_thread_stream:
-        raise ValueError(
-            f"{handle} is no stream's handle: for that device's stream, use current_stream({handle})"
-        )
-    space.runtime.require_driver()
-    actual = space.work.stream_device(handle)
-    return Queue(space, index if actual is None else actual, handle, ours=False)
+    if device is not None and hasattr(device, "type") and (own_index := parse(device)[1]) is not None:
+        index = tracker.runtime.check_index(own_index)
+    return tracker.queue_of(handle, index)

@@ -92,6 +92,7 @@ FUNCTIONS: Table = {
     "get_current": ("hipGetDevice", POINTER(c_int)),
     "set_current": ("hipSetDevice", c_int),
     "synchronize": ("hipDeviceSynchronize",),
+    "exchange_capture_mode": ("hipThreadExchangeStreamCaptureMode", POINTER(c_int)),
     "memory_info": ("hipMemGetInfo", POINTER(c_size_t), POINTER(c_size_t)),
 }
 

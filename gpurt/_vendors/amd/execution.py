@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..._backend.execution import Dim3
 from ..._backend.host_memory import made
 from ..._core.errors import DriverError, Error
 from ..._core.failure import Failure
 from ..cuda_like import statuses
-from ..cuda_like.execution import CU_STREAM_CAPTURE_MODE_RELAXED, CudaLikeExecution
+from ..cuda_like.driver import CU_STREAM_CAPTURE_MODE_RELAXED
+from ..cuda_like.user_objects import UserObjectExecution
 from .code_objects import CodeObjects
 
 if TYPE_CHECKING:
@@ -21,10 +22,13 @@ hipDeviceAttributeMemoryPoolsSupported = 88
 hipMemcpyDefault = 4
 hipStreamCaptureStatusActive = 1
 hipStreamSetCaptureDependencies = 1
-HIP_POINTER_ATTRIBUTE_MEMORY_TYPE = 2
 
 Handle = c_void_p
 Out = POINTER(c_void_p)
+_pointer = c_void_p.from_param
+
+# Before this, a user object goes with the recording, though the graph made from it lives on.
+_FIRST_VERSION_WITH_USER_OBJECTS = (6, 3)
 
 FUNCTIONS: Table = {
     "priority_range": ("hipDeviceGetStreamPriorityRange", POINTER(c_int), POINTER(c_int)),
@@ -69,25 +73,48 @@ FUNCTIONS: Table = {
     "set_capture_ends": ("hipStreamUpdateCaptureDependencies", Handle, Out, c_size_t, c_uint),
     "graph_nodes": ("hipGraphGetNodes", Handle, Out, POINTER(c_size_t)),
     "graph_edges": ("hipGraphGetEdges", Handle, Out, Out, POINTER(c_size_t)),
-    "exchange_capture_mode": ("hipThreadExchangeStreamCaptureMode", POINTER(c_int)),
     "instantiate": ("hipGraphInstantiateWithFlags", Out, Handle, c_uint64),
     "old_instantiate": ("hipGraphInstantiate", Out, Handle, Out, c_char_p, c_size_t),
     "destroy_recording": ("hipGraphDestroy", Handle),
+    "create_user_object": ("hipUserObjectCreate", Out, c_void_p, c_void_p, c_uint, c_uint),
+    "give_user_object": ("hipGraphRetainUserObject", Handle, Handle, c_uint, c_uint),
+    "release_user_object": ("hipUserObjectRelease", Handle, c_uint),
     "launch_graph": ("hipGraphLaunch", Handle, Handle),
     "destroy_graph": ("hipGraphExecDestroy", Handle),
 }
 
 
-class HipExecution(CudaLikeExecution):
+class HipExecution(UserObjectExecution):
     table = FUNCTIONS
     memory_pools_attribute = hipDeviceAttributeMemoryPoolsSupported
     device_pointer = c_void_p
-    has_array_interface = True
 
     def __init__(self, driver: HipDriver) -> None:
         super().__init__(driver)
         self._hip = driver
         self._images: dict[int, CodeObjects] = {}
+        self._get_device: Any = driver.api.prepare("get_current")
+        count = c_int()
+        driver.api.count(count)
+        self._has_one_device = count.value == 1
+        self._has_user_objects = (
+            driver.release >= _FIRST_VERSION_WITH_USER_OBJECTS and super().has_user_objects()
+        )
+        self.host_memory_type = (
+            1 if driver.release >= (6, 0) else 0
+        )  # HIP 6 numbered the kinds of memory anew
+
+    def needs_device(self, stream: int | None) -> bool:
+        return not self._has_one_device
+
+    def is_current(self, index: int) -> bool:
+        current = c_int()
+        if status := self._get_device(byref(current)):
+            raise self.driver.error("get_current", status)
+        return current.value == index
+
+    def has_user_objects(self) -> bool:
+        return self._has_user_objects
 
     def ask_stream_device(self, stream: int) -> int | None:
         if not self.api.has("stream_device"):
@@ -98,18 +125,15 @@ class HipExecution(CudaLikeExecution):
 
     def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
         # This serves peers too: a capture would not record hipMemcpyPeerAsync.
-        self.api.copy(dst, src, nbytes, hipMemcpyDefault, stream)
+        status = self._copy(
+            _pointer(dst), _pointer(src), _pointer(nbytes), hipMemcpyDefault, _pointer(stream)
+        )
+        if status:
+            raise self.api.error("copy", status)
 
     def has_ordered_memory(self, index: int) -> bool:
         """HIP 7's pool can deadlock, fails on older kernels, and after one failure keeps all free memory."""
         return self._hip.release < (7, 0) and super().has_ordered_memory(index)
-
-    def is_pinned(self, pointer: int) -> bool:
-        kind, unknown = c_int(-1), (statuses.CUDA_ERROR_INVALID_VALUE,)
-        self.api.answered(
-            "pointer_attribute", byref(kind), HIP_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer, declining=unknown
-        )
-        return kind.value == (self._hip.release >= (6, 0))  # hipMemoryTypeHost went from 0 to 1
 
     def load_module(self, index: int, image: bytes) -> int:
         code = CodeObjects(image, self._hip.target(index))

@@ -40,6 +40,8 @@ def _limits(arch: str, warp_size: int, shared_kib: int, threads: int | None) -> 
 
 
 class AmdFacts(Facts):
+    has_cuda_protocols = True
+    dlpack_device_types, dlpack_pinned_type, dlpack_default_stream = (10,), 11, 0
     pci_id = 0x1002
     pci_devices = (
         ("gfx803", False, "67c0-67ff 694c-694f 6980-699f 6fdf"),

@@ -36,3 +36,9 @@ class Amd(Vendor):
         from .advice import AmdAdvice
 
         return AmdAdvice()
+
+    @part
+    def ranges(self) -> backend.NamedRanges:
+        from .profiler import RoctxProfiler
+
+        return RoctxProfiler()

@@ -17,10 +17,15 @@ from .statuses import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from ..._backend.driver import Call
+    from ..._backend.execution import Result
+    from ..._backend.vendor import Vendor
+    from ..._system.loader import Library
+
+CU_STREAM_CAPTURE_MODE_RELAXED = 2
 
 
 class CudaLikeDriver(NativeDriver):
@@ -30,6 +35,10 @@ class CudaLikeDriver(NativeDriver):
     # A field of `Properties`, and the attribute or attributes that hold it.
     attributes: dict[str, int | tuple[int, ...]]
     current_type: Any = c_int  # of what "get_current" gives: a device, or a context
+
+    def __init__(self, vendor: Vendor, library: Library) -> None:
+        super().__init__(vendor, library)
+        self._mode_swaps: list[Call] = []
 
     @abstractmethod
     def identity(self, index: int, fields: dict[str, Any]) -> None:
@@ -98,6 +107,32 @@ class CudaLikeDriver(NativeDriver):
         if self.api.answered("memory_info", free, total, declining=self.unsupported_codes):
             return free.value, total.value
         return None, self.properties(index).total_memory
+
+    def relaxed(self, action: Callable[..., Result], *arguments: object) -> Result:
+        """Run an action with this thread's capture mode relaxed, so that it breaks nobody's capture."""
+        try:
+            swap = self._mode_swaps.pop()
+        except IndexError:
+            swap = self._prepare_swap()
+        failure = 0
+        try:
+            if failure := swap():
+                if failure not in self.unsupported_codes:
+                    raise self.api.error("exchange_capture_mode", failure)
+                self.forget_failure(failure)
+            return action(*arguments)
+        finally:
+            if not failure and (failure := swap()):
+                self.forget_failure(failure)
+                failure = swap()  # the fault may have passed, and nothing should stay switched
+            if not failure:
+                self._mode_swaps.append(swap)
+
+    def _prepare_swap(self) -> Call:
+        """The mode is swapped with a cell's, so a second swap restores both, and the cell serves again."""
+        if not self.api.has("exchange_capture_mode"):
+            return lambda: 0
+        return self.api.prepare("exchange_capture_mode", byref(c_int(CU_STREAM_CAPTURE_MODE_RELAXED)))
 
     def prepare_read(self) -> tuple[Call, Sequence[int]]:
         cell = (self.current_type * 1)()

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from ctypes import addressof, byref, c_float, c_int, c_void_p
+from ctypes import byref, c_float, c_int, c_uint64, c_void_p
 from struct import Struct
 from typing import TYPE_CHECKING, Any
 
 from ..._backend.bindings import Bindings
 from ..._backend.execution import Dim3, Execution
 from ..._backend.host_memory import created, made
+from ..._core.errors import OutOfMemoryError
+from .driver import CU_STREAM_CAPTURE_MODE_RELAXED
 from .statuses import CUDA_ERROR_INVALID_VALUE
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ CU_EVENT_DISABLE_TIMING = 2
 CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1
 CU_MEMHOSTALLOC_PORTABLE = 1
 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
-CU_STREAM_CAPTURE_MODE_RELAXED = 2
+CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2
 
 _LEGACY_STREAM = 1
 
@@ -45,26 +47,53 @@ class CudaLikeExecution(Execution):
     per_thread_stream = 2
     table: Table
     memory_pools_attribute: int
+    host_memory_type: int
     device_pointer: Any  # its C type
+    release_waits = True
 
     def __init__(self, driver: CudaLikeDriver) -> None:
         self.driver = driver
         self.api = Bindings(driver, self.table)
         self._ordered_memory: dict[int, bool] = {}
-        self._launch: Any = self.api.prepare("launch", may_block=True)
-        self._record = self.api.unchecked("record_event")
-        self._exchanges_mode = self.api.has("exchange_capture_mode")
+        self._launch = self._bare("launch")
+        self._record = self._bare("record_event")
+        self._copy = self._bare("copy")
+        self._fill = self._bare("fill")
+        self._query_stream = self._bare("query_stream")
+        self._query_event = self._bare("query_event")
+        self._is_capturing = self._bare("is_capturing")
+        self._pointer_attribute = self._bare("pointer_attribute")
+        self._allocate_ordered = self._bare("allocate_ordered")
+        self._free_ordered = self._bare("free_ordered")
+        self._tells_captures = self.api.has("is_capturing")
+        self.relaxed = driver.relaxed  # type: ignore[method-assign]
+
+    def _bare(self, operation: str) -> Any:
+        """A hot call. It converts and checks nothing, since that would cost more than the call."""
+        if self.api.has(operation):
+            return self.api.prepare(operation, may_block=True)
+        return lambda *_: self.api.unchecked(operation)  # which raises, and names what is missing
+
+    def _is_ready(self, operation: str, status: int) -> bool:
+        if status != CUDA_ERROR_NOT_READY:
+            raise self.api.error(operation, status)
+        self.driver.forget_failure(status)
+        return False
 
     def default_stream(self, index: int) -> int:
         return 0
 
     def create_stream(self, index: int, priority: int) -> int:
+        return self._create_stream(CU_STREAM_NON_BLOCKING, priority)
+
+    def create_blocking_stream(self, index: int, priority: int) -> int:
+        return self._create_stream(0, priority)
+
+    def _create_stream(self, flags: int, priority: int) -> int:
         least, greatest = c_int(), c_int()
         if priority:
             self.api.priority_range(least, greatest)
-        return made(
-            self.api.create_stream, CU_STREAM_NON_BLOCKING, max(greatest.value, min(priority, least.value))
-        )
+        return made(self.api.create_stream, flags, max(greatest.value, min(priority, least.value)))
 
     def destroy_stream(self, stream: int) -> None:
         self.api.destroy_stream(stream)
@@ -79,7 +108,8 @@ class CudaLikeExecution(Execution):
     def ask_stream_device(self, stream: int) -> int | None: ...
 
     def stream_done(self, stream: int) -> bool:
-        return self.api.answered("query_stream", stream, declining=(CUDA_ERROR_NOT_READY,))
+        status = self._query_stream(_pointer(stream))
+        return not status or self._is_ready("query_stream", status)
 
     def synchronize_stream(self, stream: int) -> None:
         self.api.synchronize_stream(stream)
@@ -91,14 +121,15 @@ class CudaLikeExecution(Execution):
         self.api.destroy_event(event)
 
     def record_event(self, event: int, stream: int) -> None:
-        if status := self._record(event, stream):
+        if status := self._record(_pointer(event), _pointer(stream)):
             raise self.api.error("record_event", status)
 
     def wait_for_event(self, stream: int, event: int) -> None:
         self.api.wait_for_event(stream, event, 0)
 
     def event_done(self, event: int) -> bool:
-        return self.api.answered("query_event", event, declining=(CUDA_ERROR_NOT_READY,))
+        status = self._query_event(_pointer(event))
+        return not status or self._is_ready("query_event", status)
 
     def synchronize_event(self, event: int) -> None:
         self.api.synchronize_event(event)
@@ -114,6 +145,14 @@ class CudaLikeExecution(Execution):
     def free(self, index: int, pointer: int) -> None:
         self.api.free(pointer)
 
+    def wait_beside_captures(self, index: int) -> bool:
+        """Waiting for the device breaks every capture. A free waits just as long, and breaks none."""
+        try:
+            self.free(index, self.allocate(index, 1))
+        except OutOfMemoryError:
+            return False
+        return True
+
     def allocate_host(self, index: int, nbytes: int) -> int:
         return made(self.api.allocate_host, nbytes, CU_MEMHOSTALLOC_PORTABLE)
 
@@ -127,25 +166,36 @@ class CudaLikeExecution(Execution):
             )
         return self._ordered_memory[index]
 
-    def allocate_ordered(self, nbytes: int, stream: int) -> int:
-        return made(self.api.allocate_ordered, nbytes, stream, kind=self.device_pointer)
+    def allocate_ordered(self, index: int, nbytes: int, stream: int) -> int:
+        pointer = c_uint64()
+        if status := self._allocate_ordered(byref(pointer), _pointer(nbytes), _pointer(stream)):
+            raise self.api.error("allocate_ordered", status)
+        return pointer.value
 
     def free_ordered(self, pointer: int, stream: int) -> None:
-        self.api.free_ordered(pointer, stream)
+        if status := self._free_ordered(_pointer(pointer), _pointer(stream)):
+            raise self.api.error("free_ordered", status)
 
     def pointer_attribute(self, number: int, pointer: int) -> int | None:
         """An attribute that is an int; None for memory that the driver does not know."""
         value = c_int(-1)
-        question = (byref(value), number, pointer)
-        known = self.api.answered("pointer_attribute", *question, declining=(CUDA_ERROR_INVALID_VALUE,))
-        return value.value if known else None
+        if status := self._pointer_attribute(byref(value), number, _pointer(pointer)):
+            if status != CUDA_ERROR_INVALID_VALUE:
+                raise self.api.error("pointer_attribute", status)
+            self.driver.forget_failure(status)
+            return None
+        return value.value
 
     def pointer_device(self, pointer: int) -> int | None:
         index = self.pointer_attribute(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)
         return None if index is None or index < 0 else index
 
+    def is_pinned(self, pointer: int) -> bool:
+        return self.pointer_attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer) == self.host_memory_type
+
     def fill(self, pointer: int, byte: int, nbytes: int, stream: int) -> None:
-        self.api.fill(pointer, byte, nbytes, stream)
+        if status := self._fill(_pointer(pointer), byte, _pointer(nbytes), _pointer(stream)):
+            raise self.api.error("fill", status)
 
     def unload_module(self, module: int) -> None:
         self.api.unload_module(module)
@@ -161,15 +211,21 @@ class CudaLikeExecution(Execution):
         return size.value
 
     def launch(
-        self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int, stream: int, arguments: Sequence[Any]
+        self,
+        kernel: int,
+        grid: Dim3,
+        block: Dim3,
+        shared_memory: int,
+        addresses: Sequence[int],
+        sizes: Sequence[int],
+        stream: int,
     ) -> None:
         self.prepare_launch(kernel, grid, block, shared_memory)
-        addresses = _address_lists[len(arguments)](*map(addressof, arguments)) if arguments else None
-        # Converting eleven arguments by their declared types would cost more than the call.
+        packed = _address_lists[len(addresses)](*addresses) if addresses else None
         x, y, z = grid
         width, height, depth = block
         status = self._launch(
-            _pointer(kernel), x, y, z, width, height, depth, shared_memory, _pointer(stream), addresses, None
+            _pointer(kernel), x, y, z, width, height, depth, shared_memory, _pointer(stream), packed, None
         )
         if status:
             raise self.api.error("launch", status)
@@ -193,20 +249,16 @@ class CudaLikeExecution(Execution):
             self.api.discard("destroy_recording", recording)
 
     def is_capturing(self, stream: int) -> bool:
-        status = c_int()
-        if not self.api.has("is_capturing"):
+        if not self._tells_captures:
             return False
-        # The default stream declines while a blocking stream is captured, since using it would end that.
-        implicated = (CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,)
-        return not self.api.answered("is_capturing", stream, status, declining=implicated) or bool(
-            status.value
-        )
-
-    def exchange_capture_mode(self, mode: int | None) -> int | None:
-        cell = c_int(CU_STREAM_CAPTURE_MODE_RELAXED if mode is None else mode)
-        if self._exchanges_mode:
-            self.api.answered("exchange_capture_mode", cell, declining=self.driver.unsupported_codes)
-        return cell.value
+        state = c_int()
+        if status := self._is_capturing(_pointer(stream), byref(state)):
+            # The default stream declines while a blocking stream is captured, since using it would end that.
+            if status != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+                raise self.api.error("is_capturing", status)
+            self.driver.forget_failure(status)
+            return True
+        return state.value != 0
 
     def launch_graph(self, graph: int, stream: int) -> None:
         self.api.launch_graph(graph, stream)

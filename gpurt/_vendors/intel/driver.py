@@ -216,10 +216,7 @@ class LevelZeroDriver(NativeDriver, ThreadDeviceDriver):
             )
 
     def profiler(self) -> Profiler:
-        with importing:
-            from .profiler import IttProfiler
-
-        return IttProfiler()
+        return self.vendor.ranges  # type: ignore[return-value]  # a collector meets gpurt once, for both
 
     def execution(self) -> LevelZeroExecution:
         with importing:

@@ -24,7 +24,7 @@ _POOL_SIZE = 64
 class _Signal:
     __slots__ = ("handle", "holders", "index", "slot", "stream", "timing")
 
-    def __init__(self, handle: int, index: int, timing: bool, slot: tuple[int, int]) -> None:
+    def __init__(self, handle: int, index: int, timing: bool, slot: tuple[int, int] | None) -> None:
         self.handle, self.index, self.timing, self.slot = handle, index, timing, slot
         self.holders = 1
         self.stream: int | None = None  # where it was queued
@@ -49,6 +49,14 @@ class EventExecution(BaseExecution):
         with self.lock:
             self._let_go(self._latest.pop(event))
 
+    def borrow_event(self, index: int, handle: int) -> int:
+        key = next(self._keys)
+        self._latest[key] = _Signal(handle, index, True, None)  # its one holder never lets go
+        return key
+
+    def forget_event(self, event: int) -> None:
+        del self._latest[event]
+
     def event_handle(self, event: int) -> int:
         return self._latest[event].handle
 
@@ -57,6 +65,10 @@ class EventExecution(BaseExecution):
 
     def _record(self, event: int, stream: int) -> None:
         old = self._latest[event]
+        if old.slot is None:
+            raise NotSupportedError(
+                "a Level Zero event is signalled once, so a borrowed one cannot be recorded"
+            )
         if old.stream is None:
             self._queue_barrier(stream, old)
             return
@@ -172,6 +184,6 @@ class EventExecution(BaseExecution):
 
     def _let_go(self, signal: _Signal) -> None:
         signal.holders -= 1
-        if not signal.holders:
+        if not signal.holders and signal.slot:
             self.api.discard("destroy_event", signal.handle)
             self._slots(signal.index, signal.timing).append(signal.slot)

@@ -27,6 +27,9 @@ class LevelZeroExecution(EventExecution, KernelExecution):
         self._streams: dict[int, int] = {}  # each of ours, and its device
         self._recordings: dict[int, int] = {}
 
+    def needs_device(self, stream: int | None) -> bool:
+        return False
+
     def default_stream(self, index: int) -> int:
         return self.create_stream(index, 0)
 

@@ -33,6 +33,8 @@ def _limits(arch: str, shared_kib: int | None, threads: int | None) -> Architect
 
 
 class IntelFacts(Facts):
+    dlpack_device_types = (14,)
+    has_blocking_streams = False
     pci_id = 0x8086
     pci_devices = (
         ("tgl", True, "9a40-9a78"),

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from ctypes import (
     CFUNCTYPE,
     POINTER,
-    addressof,
     c_int,
     c_size_t,
     c_uint32,
@@ -141,27 +140,41 @@ class KernelExecution(MemoryExecution):
         return self._signatures[kernel].static_shared_memory
 
     def launch(
-        self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int, stream: int, arguments: Sequence[Any]
+        self,
+        kernel: int,
+        grid: Dim3,
+        block: Dim3,
+        shared_memory: int,
+        addresses: Sequence[int],
+        sizes: Sequence[int],
+        stream: int,
     ) -> None:
         # Arguments are state on the kernel, so one that is left out would keep an earlier launch's value.
-        expected, given = self._signatures[kernel].count, len(arguments) + bool(shared_memory)
+        expected, given = self._signatures[kernel].count, len(sizes) + bool(shared_memory)
         if given != expected:
             raise TypeError(
                 f"the kernel takes {expected} arguments, and got {given} "
                 "(on Level Zero, shared_memory is the last one, a pointer to local memory)"
             )
+        arguments = list(zip(addresses, sizes, strict=True))
         if self.confined:
-            for argument in arguments:
-                if sizeof(argument) == sizeof(c_void_p):
-                    self.require_reach(stream, c_size_t.from_address(addressof(argument)).value)
+            for address, size in arguments:
+                if size == sizeof(c_void_p):
+                    self.require_reach(stream, c_size_t.from_address(address).value)
         self.append(stream, self._launch, kernel, grid, block, shared_memory, stream, arguments)
 
     def _launch(
-        self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int, stream: int, arguments: Sequence[Any]
+        self,
+        kernel: int,
+        grid: Dim3,
+        block: Dim3,
+        shared_memory: int,
+        stream: int,
+        arguments: list[tuple[int, int]],
     ) -> None:
         api = self.api
-        for position, argument in enumerate(arguments):
-            api.set_argument(kernel, position, sizeof(argument), addressof(argument))
+        for position, (address, size) in enumerate(arguments):
+            api.set_argument(kernel, position, size, address)
         if shared_memory:
             api.set_argument(kernel, len(arguments), shared_memory, None)
         api.set_block(kernel, *block)

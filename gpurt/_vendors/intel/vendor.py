@@ -36,3 +36,9 @@ class Intel(Vendor):
         from .advice import IntelAdvice
 
         return IntelAdvice()
+
+    @part
+    def ranges(self) -> backend.NamedRanges:
+        from .profiler import IttProfiler
+
+        return IttProfiler()

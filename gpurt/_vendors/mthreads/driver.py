@@ -38,7 +38,7 @@ class MusaDriver(cuda.CudaDriver):
         with importing:
             from ..nvidia.profiler import CudaProfiler
 
-        return CudaProfiler(self)  # MTTX, the counterpart of NVTX, has no library to load
+        return CudaProfiler(self)
 
     def execution(self) -> Execution:
         with importing:

@@ -7,6 +7,8 @@ from ..._backend.vendor import Vendor, part
 
 
 class MooreThreads(Vendor):
+    """It has no `ranges`: MTTX, the counterpart of NVTX, has no library to load."""
+
     @part
     def driver(self) -> type[backend.NativeDriver]:
         from .driver import MusaDriver

@@ -97,6 +97,7 @@ FUNCTIONS: Table = {
     "set_current": ("cuCtxSetCurrent", c_void_p),
     "get_device": ("cuCtxGetDevice", POINTER(c_int)),
     "synchronize": ("cuCtxSynchronize",),
+    "exchange_capture_mode": ("cuThreadExchangeStreamCaptureMode", POINTER(c_int)),
     "memory_info": ("cuMemGetInfo_v2", POINTER(c_size_t), POINTER(c_size_t)),
     "profiler_start": ("cuProfilerStart",),
     "profiler_stop": ("cuProfilerStop",),
@@ -211,9 +212,9 @@ class CudaDriver(CudaLikeDriver):
 
     def profiler(self) -> Profiler:
         with importing:
-            from .profiler import NVTX, CudaProfiler
+            from .profiler import CudaProfiler
 
-        return CudaProfiler(self, NVTX)
+        return CudaProfiler(self)
 
     def execution(self) -> Execution:
         with importing:

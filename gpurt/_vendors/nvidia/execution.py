@@ -6,6 +6,7 @@ import threading
 from ctypes import (
     POINTER,
     addressof,
+    byref,
     c_char_p,
     c_float,
     c_int,
@@ -17,14 +18,16 @@ from ctypes import (
     create_string_buffer,
     sizeof,
 )
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..._backend.execution import Dim3, with_build_log
-from ..._backend.host_memory import created, made
+from ..._backend.host_memory import made
 from ..._core.errors import DriverError, NotSupportedError
-from ..cuda_like.execution import CudaLikeExecution
+from ..cuda_like.execution import CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CudaLikeExecution
 from ..cuda_like.statuses import CUDA_ERROR_INVALID_VALUE
+from ..cuda_like.user_objects import UserObjectExecution
 from . import images
+from .pools import POOL_FUNCTIONS, PoolExecution
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table
@@ -32,12 +35,16 @@ if TYPE_CHECKING:
 
 CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115
 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+CU_MEMORYTYPE_HOST = 1
 CU_JIT_ERROR_LOG_BUFFER = 5
 CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6
-CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2
 
 Handle = c_void_p
 Out = POINTER(c_void_p)
+_pointer = c_void_p.from_param
+
+# Only this release has been seen to take a named stream with no context, or with another, current.
+_FIRST_CONTEXT_FREE_VERSION = (13, 0)
 
 FUNCTIONS: Table = {
     "push_context": ("cuCtxPushCurrent_v2", Handle),
@@ -75,7 +82,6 @@ FUNCTIONS: Table = {
     "begin_capture": ("cuStreamBeginCapture_v2", Handle, c_int),
     "end_capture": ("cuStreamEndCapture", Handle, Out),
     "is_capturing": ("cuStreamIsCapturing", Handle, POINTER(c_int)),
-    "exchange_capture_mode": ("cuThreadExchangeStreamCaptureMode", POINTER(c_int)),
     "instantiate": ("cuGraphInstantiateWithFlags", Out, Handle, c_uint64),
     "old_instantiate": ("cuGraphInstantiate_v2", Out, Handle, Out, c_char_p, c_size_t),
     "destroy_recording": ("cuGraphDestroy", Handle),
@@ -86,6 +92,13 @@ CUDA_ONLY: Table = {
     "green_context": ("cuStreamGetGreenCtx", Handle, Out),
     "parameter_count": ("cuFuncGetParamCount", Handle, POINTER(c_size_t)),
     "pointer_attributes": ("cuPointerGetAttributes", c_uint, POINTER(c_int), POINTER(c_void_p), c_uint64),
+    "capture_info": (
+        "cuStreamGetCaptureInfo_v2",
+        *(Handle, POINTER(c_int), POINTER(c_uint64), Out, c_void_p, POINTER(c_size_t)),
+    ),
+    "create_user_object": ("cuUserObjectCreate", Out, c_void_p, c_void_p, c_uint, c_uint),
+    "give_user_object": ("cuGraphRetainUserObject", Handle, Handle, c_uint, c_uint),
+    "release_user_object": ("cuUserObjectRelease", Handle, c_uint),
 }
 
 
@@ -93,6 +106,7 @@ class DriverApiExecution(CudaLikeExecution):
     """What MUSA has too."""
 
     memory_pools_attribute = CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
+    host_memory_type = CU_MEMORYTYPE_HOST
     device_pointer = c_uint64
     driver: CudaDriver
 
@@ -102,9 +116,20 @@ class DriverApiExecution(CudaLikeExecution):
         self._kernels: dict[int, set[int]] = {}
         self._devices_of_contexts: dict[int, int] = {}  # the primary ones
         self._limits_lock = threading.RLock()
+        self._get_current: Any = driver.api.prepare("get_current")
+        self._stream_context = self._bare("stream_context")
+
+    def is_current(self, index: int) -> bool:
+        context = c_void_p()
+        if status := self._get_current(byref(context)):
+            raise self.driver.error("get_current", status)
+        return context.value == self.driver.context(index)
 
     def ask_stream_device(self, stream: int) -> int | None:
-        context = created(self.api.stream_context, stream)
+        handle = c_void_p()
+        if status := self._stream_context(_pointer(stream), byref(handle)):
+            raise self.api.error("stream_context", status)
+        context = handle.value or 0
         if context in self._devices_of_contexts:
             return self._devices_of_contexts[context]
         self.api.push_context(context)
@@ -127,7 +152,8 @@ class DriverApiExecution(CudaLikeExecution):
         return False
 
     def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
-        self.api.copy(dst, src, nbytes, stream)
+        if status := self._copy(_pointer(dst), _pointer(src), _pointer(nbytes), _pointer(stream)):
+            raise self.api.error("copy", status)
 
     def copy_peer(self, dst: int, dst_index: int, src: int, src_index: int, nbytes: int, stream: int) -> None:
         # Only the peer call reaches unmapped pool memory, but only the plain one is sure to be captured.
@@ -182,14 +208,19 @@ class DriverApiExecution(CudaLikeExecution):
                     self._shared_memory_limits[kernel] = limit
 
 
-class CudaExecution(DriverApiExecution):
-    table = FUNCTIONS | CUDA_ONLY
-    has_array_interface = True
+class CudaExecution(DriverApiExecution, PoolExecution, UserObjectExecution):
+    table = FUNCTIONS | CUDA_ONLY | POOL_FUNCTIONS
 
     def __init__(self, driver: CudaDriver) -> None:
         super().__init__(driver)
         self._sizes_by_module: dict[int, images.Sizes] = {}
         self._sizes_by_kernel: dict[int, list[int] | None] = {}
+        self._is_context_free = driver.api_version() >= _FIRST_CONTEXT_FREE_VERSION
+        self._pointer_attributes = self._bare("pointer_attributes")
+        self._pointer_questions: list[tuple[Any, Any, Any]] = []  # spare ones, as making one is slow
+
+    def needs_device(self, stream: int | None) -> bool:
+        return not self._is_context_free or stream in (0, self.per_thread_stream)
 
     def load_module(self, index: int, image: bytes) -> int:
         sizes = images.parameter_sizes(image)
@@ -228,8 +259,21 @@ class CudaExecution(DriverApiExecution):
 
     def pointer_attribute(self, number: int, pointer: int) -> int | None:
         """The call for one attribute fails on pageable memory, which compute-sanitizer counts as an error."""
-        values = (c_int * 2)()
-        numbers = (c_int * 2)(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, number)
-        places = (c_void_p * 2)(addressof(values), addressof(values) + sizeof(c_int))
-        self.api.pointer_attributes(2, numbers, places, pointer)
-        return values[1] if values[0] else None
+        try:
+            question = self._pointer_questions.pop()
+        except IndexError:
+            question = _pointer_question()
+        cells, numbers, places = question
+        cells[1] = number
+        if status := self._pointer_attributes(2, numbers, places, _pointer(pointer)):
+            raise self.api.error("pointer_attributes", status)
+        answer: int | None = cells[3] if cells[2] else None
+        self._pointer_questions.append(question)
+        return answer
+
+
+def _pointer_question() -> tuple[Any, Any, Any]:
+    """Four ints, for two attributes and their values, and the arguments that point to them."""
+    cells = (c_int * 4)(CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+    places = (c_void_p * 2)(*(addressof(cells) + position * sizeof(c_int) for position in (2, 3)))
+    return memoryview(cells).cast("B").cast("i"), byref(cells), byref(places)

@@ -45,6 +45,8 @@ def _limits(arch: str, shared_kib: int, threads: int) -> Architecture:
 
 
 class NvidiaFacts(Facts):
+    has_cuda_protocols = True
+    dlpack_device_types, dlpack_pinned_type, dlpack_default_stream = (2, 13), 3, 1
     pci_id = 0x10DE
     pci_devices = (
         ("sm_30", False, "0fc0-0fff 1180-11ff"),

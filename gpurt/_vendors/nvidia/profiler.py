@@ -5,7 +5,6 @@ from __future__ import annotations
 from ctypes import c_char_p, c_int
 
 from ..._backend.bindings import Returns
-from ..._backend.profiler import Ranges
 from ..._system.loader import LibrarySpec
 from ..cuda_like.statuses import CUDA_ERROR_PROFILER_DISABLED, CUDA_ERROR_STUB_LIBRARY
 
@@ -35,9 +34,8 @@ NVTX = LibrarySpec(
 )
 
 
-class CudaProfiler(Ranges):
-    def __init__(self, driver: CudaDriver, *range_libraries: LibrarySpec) -> None:
-        super().__init__(NVTX_FUNCTIONS, *range_libraries)
+class CudaProfiler:
+    def __init__(self, driver: CudaDriver) -> None:
         self._driver = driver
 
     def set_collecting(self, on: bool) -> bool:
@@ -45,4 +43,6 @@ class CudaProfiler(Ranges):
         operation = "profiler_start" if on else "profiler_stop"
         # Some MUSA versions export placeholders that answer as a stub does.
         no_hook = (*driver.unsupported_codes, CUDA_ERROR_STUB_LIBRARY, CUDA_ERROR_PROFILER_DISABLED)
-        return driver.api.has(operation) and driver.api.answered(operation, declining=no_hook)
+        return driver.api.has(operation) and driver.relaxed(  # or it would break another thread's capture
+            lambda: driver.api.answered(operation, declining=no_hook)
+        )

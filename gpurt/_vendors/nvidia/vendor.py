@@ -36,3 +36,10 @@ class Nvidia(Vendor):
         from .advice import NvidiaAdvice
 
         return NvidiaAdvice()
+
+    @part
+    def ranges(self) -> backend.NamedRanges:
+        from ..._backend.profiler import Ranges
+        from .profiler import NVTX, NVTX_FUNCTIONS
+
+        return Ranges(NVTX_FUNCTIONS, NVTX)
