@@ -40,6 +40,10 @@ class Execution(ABC):
         """A quick way to spare the runtime a switch. False is always safe."""
         return False
 
+    def generation(self, index: int) -> int:
+        """0 at first, and another number each time that other code resets the device, if that shows."""
+        return 0
+
     @abstractmethod
     def default_stream(self, index: int) -> int: ...
 

@@ -81,7 +81,7 @@ def test_musa_has_the_numbers_that_it_inherits_from_cuda():
     for_advice = {
         name.replace("CUDA_", "MUSA_") for name in vars(statuses) | vars(advice) if name not in calling
     }
-    only_on_cuda = {name.replace("CU_", "MU_") for name in vars(pools)}
+    only_on_cuda = {name.replace("CU_", "MU_") for name in vars(pools)} | {"MUSA_ERROR_CONTEXT_IS_DESTROYED"}
     assumed = inherited.keys() - musa_facts.CONSTANTS.keys() - for_advice - only_on_cuda
     assert assumed == {
         "MU_STREAM_CAPTURE_MODE_RELAXED",

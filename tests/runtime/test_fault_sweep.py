@@ -12,7 +12,7 @@ from tests.support import child, gpus, standins
 
 UNKNOWN_ERROR = {"cuda": 999, "hip": 999, "musa": 999, "xpu": 0x7FFFFFFE}
 # A fault in these need not surface. They tidy up after the result is safe, and are tried again.
-TIDYING = ("Destroy", "EventQuery", "PopCurrent", "ExchangeStreamCaptureMode")
+TIDYING = ("CtxGetId", "Destroy", "EventQuery", "PopCurrent", "ExchangeStreamCaptureMode")
 # These look, on the way, whether anything can be released. After a fault a later call looks again.
 DROPPING = ("free", "free ordered", "copy to a peer", "Module.close", "capture")
 LOOKING = ("CtxGetCurrent", "CtxSetCurrent", "hipGetDevice", "hipSetDevice", "StreamQuery", "IsCapturing")

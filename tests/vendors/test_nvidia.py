@@ -122,7 +122,7 @@ def test_the_lasting_errors_are_those_of_nvidias_header():
 @pytest.mark.parametrize("code", LASTING)
 def test_after_a_lasting_error_every_call_says_to_restart(stand_in, code):
     gpu, driver = stand_in
-    kernel, stream = gpu.load_module(standins.image(gpu.name)).kernel("no_arguments"), gpu.Stream()
+    kernel, stream = gpu.load_module(standins.image(gpu.name)).kernel("no_arguments"), gpu.default_stream()
     driver.poison(code)
     for call in (gpu.synchronize, stream.synchronize, lambda: kernel.launch(1, 1), lambda: gpu.malloc(8)):
         with pytest.raises(gpurt.DriverError, match=rf"\({code}\).*process has to restart") as caught:
@@ -213,3 +213,62 @@ def test_a_mask_is_read_as_the_h100_read_it(mask, status):
     assert masks.visible_indices(environ, [UUID]) == ([] if status else [0])
     verdict = masks.verdict(environ, 1)
     assert verdict.doubtful or verdict.hides_all == bool(status)
+
+
+# ---- Another library resets the primary context ----
+
+BEFORE_A_RESET = """
+import ctypes, gpurt
+from tests.support import raw_cuda, standins
+cu = raw_cuda.RawCuda(standins.Driver("cuda"))
+
+def work():
+    stream, event, buffer, pinned = gpurt.Stream(), gpurt.Event(), gpurt.malloc(256), gpurt.malloc_host(4)
+    pooled, module = gpurt.malloc_async(256, stream), gpurt.load_module(standins.image("cuda"))
+    with gpurt.capture(stream) as graph:
+        gpurt.memset(pooled, 0, non_blocking=True)
+    graph.replay(stream), gpurt.memset(buffer, 0, stream, non_blocking=True)
+    module.kernel("add_one").launch(1, 1, buffer, pooled, ctypes.c_int(1), stream=stream)
+    gpurt.copy(pinned, buffer[:4], stream, non_blocking=True)
+    event.record(stream), gpurt.Event().record()
+    return dict(locals())
+
+things, elsewhere = work(), gpurt.malloc(256, 1)
+address = things["buffer"].ptr
+cu.DevicePrimaryCtxReset_v2(0)
+"""
+ENDINGS = {
+    "dropped": "things.clear()",
+    "dropped in reverse": "while things: things.popitem()",
+    "closed": "for thing in things.values(): (getattr(thing, 'free', None) or thing.close)()",
+    "kept": "pass",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_what_a_reset_destroyed_is_not_released_again(ending):
+    after = f"""
+cu.use_primary()
+theirs = [cu.malloc(256) for _ in range(4)]
+assert address in theirs
+{ENDINGS[ending]}
+gpurt.synchronize()
+assert all(map(cu.driver.describe, theirs))
+
+before = cu.driver.live()
+new = work()
+gpurt.synchronize()
+assert ctypes.string_at(new["pinned"].ptr, 4) == bytes(ctypes.c_float(1))
+del new, elsewhere
+gpurt.synchronize(), gpurt.synchronize(), gpurt.synchronize(1)
+assert cu.driver.live() == before | {{"memory": before["memory"] - 1}}, "these are still released"
+print(cu.driver.violations())
+"""
+    assert child.run(BEFORE_A_RESET + after, standins.setup("cuda").env) == "[]\n"
+
+
+def test_until_the_context_is_retained_again_work_names_the_reset():
+    setup = BEFORE_A_RESET + "things.clear()"
+    assert "Other code reset the device" in child.evaluate(
+        "gpurt.malloc(8)", standins.setup("cuda").env, setup
+    )

@@ -26,7 +26,18 @@ class Resource:
     """A handle of the driver's. It has no finalizer: the public object that owns it closes it."""
 
     __slots__ = (
-        *("closed", "graphs", "handle", "holds", "index", "noted", "postponed", "prune_at", "tracker"),
+        *(
+            "closed",
+            "generation",
+            "graphs",
+            "handle",
+            "holds",
+            "index",
+            "noted",
+            "postponed",
+            "prune_at",
+            "tracker",
+        ),
         *("untracked", "users"),
     )
     closed_message: ClassVar[str]
@@ -36,6 +47,7 @@ class Resource:
         self.tracker = tracker
         self.index = index
         self.handle = handle
+        self.generation = tracker.devices[index].generation
         self.closed = self.postponed = False
         self.holds = 1  # its owner's
         self.users: dict[Queue, int] = {}  # the last batch of each queue that used it
@@ -99,7 +111,7 @@ class Resource:
 
     def wait_for_own_uses(self) -> None:
         """Before a caller's own `close()` or `free()`, unless the release will be put off in any case."""
-        if self.holds == 1 and not (self.closed or self.tracker.captures or self.tracker.is_over()):
+        if self.holds == 1 and not (self.closed or self.tracker.captures or self.tracker.is_gone(self)):
             self.wait_for_uses()
 
     def wait_and_close(self) -> None:

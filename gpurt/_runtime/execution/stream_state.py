@@ -377,7 +377,7 @@ class ThreadQueues(dict[int, ThreadQueue]):
     def __del__(self) -> None:
         for queue in self.values():
             backend = queue.tracker.backend
-            if queue.marks and not queue.tracker.is_over():
+            if queue.marks and not queue.tracker.is_gone(queue.marks[-1].event):
                 try:
                     for mark in queue.marks[-1:]:
                         backend.relaxed(backend.synchronize_event, mark.event.handle)

@@ -49,10 +49,11 @@ class DeviceState:
 
     __slots__ = (
         *("backlog", "backlog_bytes", "busy", "bytes_in_use", "cached", "cached_bytes", "default", "events"),
-        "peak",
+        *("generation", "peak"),
     )
 
-    def __init__(self) -> None:
+    def __init__(self, generation: int = 0) -> None:
+        self.generation = generation  # as the backend counts resets
         self.default: Queue | None = None
         self.busy: OrderedDict[Queue, None] = OrderedDict()  # all with unfinished batches, and some more
         self.events: tuple[list[EventState], ...] = ([], [])  # spare ones: plain, and with timing
@@ -158,15 +159,14 @@ class Tracker:
         return queue
 
     def take_event(self, index: int, timing: bool) -> EventState:
-        pool = self.devices[index].events[timing]
         try:
-            return pool.pop()
+            return self.devices[index].events[timing].pop()
         except IndexError:
             pass
         event = self.create(
             index, lambda: EventState(self, index, self.backend.create_event(index, timing), timing)
         )
-        event.pool = pool
+        event.pool = self.devices[index].events[timing]
         return event
 
     def create(self, index: int, make: Callable[[], Made]) -> Made:
@@ -174,6 +174,7 @@ class Tracker:
         resource = None
         try:
             with self.guard(index):
+                self.follow_resets(index)
                 resource = make()
         except BaseException:
             if resource:
@@ -245,6 +246,7 @@ class Tracker:
     # ---- Waiting for a whole device ----
 
     def synchronize(self, index: int) -> None:
+        self.follow_resets(index)
         runtime, device = self.runtime, self.devices[index]
         runtime.device_waits.append(None)
         try:
@@ -314,6 +316,28 @@ class Tracker:
         """At exit the driver may be gone. In a forked child, finalizers can run before any fork hook."""
         return finalizing() or (self.has_forked and os.getpid() != self._process)
 
+    def is_gone(self, resource: Resource) -> bool:
+        """Whether its handle must not be used: after a reset it would crash, or mean another library's."""
+        if self.is_over():
+            return True
+        if self.backend.generation(resource.index) == resource.generation:
+            return False
+        self.follow_resets(resource.index)
+        return True
+
+    def follow_resets(self, index: int) -> None:
+        """Forget all that was on a device if other code has reset it."""
+        generation, old = self.backend.generation(index), self.devices[index]
+        if generation != old.generation:
+            self.devices[index] = DeviceState(generation)
+            self.devices[index].default = old.default
+            for queue in {*old.busy, *self._watched, *self.queues.values()}:
+                if queue.index == index:
+                    if queue.lasting and queue is not old.default:
+                        queue.closed, queue.direct = True, False
+                        self.forget_queue(queue, queue.handle)
+                    queue.finish(queue.seal())
+
     def after_fork(self) -> None:
         self.has_forked = True
         for queue in list(self.queues.values()):
@@ -321,7 +345,7 @@ class Tracker:
 
     def release(self, resource: Resource) -> None:
         """Called when nothing holds a resource."""
-        if self.is_over():
+        if self.is_gone(resource):
             return
         if self.captures and not resource.postponed:
             resource.postponed = True  # only for the captures of this moment, which others may overlap

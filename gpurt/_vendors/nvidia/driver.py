@@ -173,6 +173,9 @@ class CudaDriver(CudaLikeDriver):
             self._contexts[index] = context.value or 0
         return self._contexts[index]
 
+    def has_retained(self, index: int) -> bool:
+        return index in self._contexts
+
     def is_active(self, index: int) -> bool:
         """Whether the primary context exists now. Retaining one that does not would create it."""
         active = c_int()
@@ -186,7 +189,7 @@ class CudaDriver(CudaLikeDriver):
         cell = c_int()
         self.api.get_device(cell)
         index = cell.value
-        return index, (index in self._contexts or self.is_active(index)) and self.context(index) == current
+        return index, (self.has_retained(index) or self.is_active(index)) and self.context(index) == current
 
     def prepare_wait(self) -> Call:
         """With no context the call would fail, and compute-sanitizer would count that as the program's."""

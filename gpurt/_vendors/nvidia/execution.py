@@ -28,6 +28,7 @@ from ..cuda_like.statuses import CUDA_ERROR_INVALID_VALUE
 from ..cuda_like.user_objects import UserObjectExecution
 from . import images
 from .pools import POOL_FUNCTIONS, PoolExecution
+from .resets import RESET_FUNCTIONS, ResetAwareExecution
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table
@@ -208,8 +209,8 @@ class DriverApiExecution(CudaLikeExecution):
                     self._shared_memory_limits[kernel] = limit
 
 
-class CudaExecution(DriverApiExecution, PoolExecution, UserObjectExecution):
-    table = FUNCTIONS | CUDA_ONLY | POOL_FUNCTIONS
+class CudaExecution(DriverApiExecution, PoolExecution, ResetAwareExecution, UserObjectExecution):
+    table = FUNCTIONS | CUDA_ONLY | POOL_FUNCTIONS | RESET_FUNCTIONS
 
     def __init__(self, driver: CudaDriver) -> None:
         super().__init__(driver)
