@@ -172,6 +172,14 @@ def test_running_out_of_pinned_memory_blames_the_host(stand_in):
     assert "on the device" not in str(caught.value)
 
 
+@with_contexts
+def test_a_block_that_the_pool_still_keeps_is_no_shortage(stand_in):
+    gpu, _ = stand_in
+    most = gpu.memory_info().total * 3 // 4
+    gpu.malloc_async(most).free()
+    assert gpu.malloc(most).nbytes == most
+
+
 # ---- Other contexts ----
 
 
