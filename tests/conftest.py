@@ -35,7 +35,8 @@ def pytest_ignore_collect(collection_path, config):
     )
     if config.getoption("--hardware"):
         return suite not in ((), ("contract",), ("hardware",)) or None
-    return suite == ("hardware",) or None
+    # The adapter's tests patch PyTorch for good, so they have a process of their own: `tox -e torch`.
+    return suite in (("hardware",), ("torch_adapter",)) or None
 
 
 def pytest_collection_modifyitems(config, items):

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import gpurt
+import gpurt.torch
 from gpurt._core.record import Record
 from tests import stubs
 from tests.support import child, standins
@@ -81,7 +82,7 @@ def describe(name, thing):
 
 
 def surface():
-    modules = (gpurt, gpurt.testing, gpurt.toolchain)
+    modules = (gpurt, gpurt.testing, gpurt.toolchain, gpurt.torch)
     things = [
         (f"{module.__name__}.{name}", getattr(module, name)) for module in modules for name in module.__all__
     ]
@@ -183,7 +184,7 @@ def test_each_platform_offers_the_top_levels_device_api(platform):
 
 def test_no_submodule_shadows_a_function():
     public = {path.stem for path in Path(gpurt.__file__).parent.iterdir() if path.name[0] != "_"}
-    assert public == {"cuda", "hip", "musa", "xpu", "testing", "toolchain", "py"}
+    assert public == {"cuda", "hip", "musa", "xpu", "testing", "toolchain", "torch", "py"}
 
 
 def test_errors_and_calls_can_be_sent_to_other_processes():

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from .._core.text import printable
@@ -31,6 +31,7 @@ class Build:
         self.originals: dict[str, str] = {}  # by link
         self.dropped: list[_flags.Dropped] = []
         self.stages: list[Stage] = []
+        self.rewrite: Callable[[str], str] | None = None  # see Stage
 
     def plain(self, path: str | Path) -> str:
         """The path, or a link to it where a compiler's own shell would misread it."""
@@ -102,7 +103,7 @@ class Build:
         local = [
             self.originals.get(folder, folder) for folder in paths["include-path"] if self._is_local(folder)
         ]
-        stage = Stage(self.folder / kind, self.target.name, local)
+        stage = Stage(self.folder / kind, self.target.name, local, self.rewrite)
         self.stages.append(stage)
 
         # nvcc reads the user's own files if it can. A mix of copies and originals would defeat #pragma once.

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,7 @@ class Extension(setuptools.Extension):
         self._flags = {key: as_words(extra_compile_args.get(key, ())) for key in _COMPILERS}
         self._platform = platform
         self._archs = None if archs is None else words_of(archs)
+        self._rewrite: Callable[[str], str] | None = None  # gpurt.torch renames PyTorch's own names with it
         super().__init__(name, [os.fspath(path) for path in sources], **options)
         self.extra_compile_args = self._flags["cxx"]
 
@@ -101,6 +102,7 @@ class BuildExtension(build_ext):
             raise CompileError(str(error)) from error
 
     def _build(self, ext: Extension, build: Build) -> None:
+        build.rewrite = ext._rewrite
         compiles = self._compile_steps(ext, build)
         link_flags = self._link_flags(ext, build)
         for note in build.notes():

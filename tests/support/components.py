@@ -23,7 +23,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from tests.support.registries import CondaForge, CondaForgeAlone, Debian, FetchError, PyPI, locked
+from tests.support.registries import CondaForge, CondaForgeAlone, Debian, FetchError, PyPI, PyPISource, locked
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("GPURT_TEST_CACHE") or ROOT / ".cache").resolve()
@@ -31,7 +31,7 @@ CACHE = Path(os.environ.get("GPURT_TEST_CACHE") or ROOT / ".cache").resolve()
 
 @dataclass(frozen=True)
 class Component:
-    source: PyPI | CondaForge | Debian
+    source: PyPI | PyPISource | CondaForge | Debian
     keep: tuple[str, ...]
     """Patterns in the unpacked packages. The files and folders that match are gathered in one folder."""
     on_demand: bool = field(default=False, repr=False)
@@ -146,6 +146,9 @@ COMPONENTS = {
     "itt-headers": _conda("ittapi==3.23.0", "include/*"),
     # ITT's internal header is in no package, but Intel's Python binding has its types as debug information.
     "itt-client": _pypi("ittapi==1.2.2", "ittapi/native.*.so"),
+    "torchada": Component(PyPISource("torchada==0.1.103"), ("tests", "src"), on_demand=True),
+    "ignite": Component(PyPISource("pytorch-ignite==0.5.5"), ("examples", "ignite"), on_demand=True),
+    "opacus": Component(PyPISource("opacus==1.6.0"), ("examples", "opacus"), on_demand=True),
 }
 
 _failures: dict[str, str] = {}

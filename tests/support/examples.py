@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.rigs import torch as torch_rig
 from tests.support import child, standins
 from tests.toolchain import compilers
 
@@ -20,7 +21,8 @@ PAGES = sorted(
 # What an example needs beyond the test tools, by the pytest marker of the layer that has it.
 NEEDS = {
     "compilers": r"\b(compile_image|find_compiler)\(",
-    "clients": r"\bimport torch\b|\bfrom torch\b|\bgpurt\.torch\b",
+    "clients": r"(?s)\A(?!.*\bgpurt\.torch\b).*\b(import|from) torch\b",
+    "adapter": r"\bgpurt\.torch\b",
 }
 
 _BLOCK = re.compile(
@@ -72,6 +74,8 @@ def marks(needed: tuple[str, ...]) -> list[pytest.MarkDecorator]:
 
 def environment(needed: tuple[str, ...] = (), machine: str | None = None) -> dict[str, str]:
     """Two stand-in GPUs of `machine`'s platform, by default NVIDIA's, or else that simulated machine."""
+    if "adapter" in needed:
+        return torch_rig.environment() | {"GPURT_SIMULATE": machine or "s4000:2"}
     machine = machine or "cuda"
     env = dict(standins.setup(machine).env) if machine in standins.PLATFORMS else {"GPURT_SIMULATE": machine}
     if "compilers" in needed:

@@ -56,6 +56,18 @@ class PyPI:
 
 
 @dataclass(frozen=True)
+class PyPISource:
+    """One project's source archive, for its tests and examples. pip runs the build step that names it."""
+
+    package: str
+
+    def unpack(self, tree: Path, scratch: Path, shared: Path) -> None:
+        options = ["--no-deps", f"--no-binary={self.package.partition('=')[0]}", "--no-cache-dir"]
+        _run(sys.executable, "-m", "pip", "download", *options, "--dest", scratch, self.package)
+        _run("tar", "-xf", *scratch.glob("*.tar.gz"), "-C", tree, "--strip-components=1")
+
+
+@dataclass(frozen=True)
 class CondaForge:
     """Packages with their dependencies, which find each other through relative run paths."""
 

@@ -1,0 +1,157 @@
+"""The replacements that need more than a device argument translated."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache, wraps
+from typing import Any
+
+import torch
+
+from .. import DeviceSpec
+from ._wrappers import BACKEND, DEVICE, Function, is_pytorch, translated
+
+
+def _gpu(device: Any) -> Any:
+    """The device that `.cuda(device)` means."""
+    if device is None:
+        return BACKEND
+    gpu = DEVICE(BACKEND, device) if isinstance(device, int) else DEVICE(translated(device))
+    if gpu.type != BACKEND:
+        raise RuntimeError(f"Invalid device, must be cuda device, not {device!r}")
+    return gpu
+
+
+def tensor_cuda(original: Function) -> Function:
+    to = torch.Tensor.to  # still PyTorch's own
+
+    @wraps(original)
+    def cuda(self: Any, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
+        if non_blocking:
+            options["non_blocking"] = True
+        return to(self, BACKEND if device is None else _gpu(device), **options)
+
+    return cuda
+
+
+def storage_cuda(original: Function) -> Function:
+    @wraps(original)
+    def cuda(self: Any, device: Any = None, non_blocking: bool = False) -> Any:
+        return self.to(device=DEVICE(_gpu(device)), non_blocking=non_blocking)
+
+    return cuda
+
+
+def is_cuda(original: Any) -> property:
+    is_on_backend = getattr(torch.Tensor, f"is_{BACKEND}").__get__
+    really = original.__get__
+
+    def is_cuda(self: Any) -> bool:
+        return bool((is_on_backend(self) and not is_pytorch(sys._getframe(1).f_globals)) or really(self))
+
+    return property(is_cuda, doc=original.__doc__)
+
+
+def defaulting_to_cuda(count: int) -> Function:
+    """For the autocast calls that mean CUDA when they get only `count` arguments."""
+
+    def wrap(original: Function) -> Function:
+        @wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if "device_type" in kwargs:
+                kwargs["device_type"] = translated(kwargs["device_type"])
+            elif len(args) + len(kwargs) == count:
+                args = (BACKEND, *args)
+            elif args:
+                args = (translated(args[0]), *args[1:])
+            return original(*args, **kwargs)
+
+        return call
+
+    return wrap
+
+
+def scaler(original: Function) -> Function:
+    @wraps(original)
+    def __init__(self: Any, device: Any = "cuda", *args: Any, **kwargs: Any) -> None:
+        original(self, translated(device), *args, **kwargs)
+
+    return __init__
+
+
+@cache
+def collective() -> str:
+    name = DeviceSpec(BACKEND).collective_backend
+    if BACKEND == "xpu" and not torch.distributed.is_backend_available(name):
+        with suppress(ImportError):
+            import oneccl_bindings_for_pytorch  # noqa: F401
+        if torch.distributed.is_backend_available("ccl"):
+            return "ccl"
+    return name
+
+
+def backends(names: Any) -> Any:
+    """Translates "nccl", or a list such as "cpu:gloo,cuda:nccl"."""
+    if not isinstance(names, str):
+        return names
+    parts = [
+        [collective() if word == "nccl" else translated(word) for word in part.split(":")]
+        for part in names.lower().split(",")
+    ]
+    result = ",".join(map(":".join, parts))
+    return names if result == names.lower() else result
+
+
+def has_collective() -> bool:
+    return bool(torch.distributed.is_backend_available(collective()))
+
+
+def restore_storage(storage: Any, location: str) -> Any:
+    place = translated(location)
+    return None if place == location else torch.serialization.default_restore_location(storage, place)
+
+
+def locations(map_location: Any) -> Any:
+    """`{"cuda:0": "cuda:1"}` must also move what was saved on this backend."""
+    if isinstance(map_location, dict):
+        return {translated(saved): place for saved, place in map_location.items()} | map_location
+    return map_location
+
+
+def activities(asked: Iterable[Any] | None) -> list[Any] | None:
+    kinds = torch.profiler.ProfilerActivity
+    own = kinds.XPU if BACKEND == "xpu" else kinds.PrivateUse1
+
+    def convert(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {convert(kind): events for kind, events in item.items()}
+        return own if item == kinds.CUDA else item
+
+    if asked is None:
+        return None
+    converted = list(map(convert, asked))
+    return [item for at, item in enumerate(converted) if item not in converted[:at]]
+
+
+def autograd_profiler(original: Function) -> Function:
+    @wraps(original)
+    def __init__(
+        self: Any, *args: Any, use_cuda: bool = False, use_device: Any = None, **kwargs: Any
+    ) -> None:
+        original(self, *args, use_device=BACKEND if use_cuda else translated(use_device), **kwargs)
+
+    return __init__
+
+
+def dispatch_key(key: Any) -> Any:
+    """A user's kernel for CUDA serves the backend. PyTorch's own are written for NVIDIA's hardware."""
+    if not (isinstance(key, str) and key.endswith("CUDA")):
+        return key
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("torch.library", "torch._library")
+    ):
+        frame = frame.f_back
+    if is_pytorch(frame.f_globals):
+        return key
+    return key.removesuffix("CUDA") + ("XPU" if BACKEND == "xpu" else "PrivateUse1")

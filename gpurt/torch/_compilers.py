@@ -1,0 +1,76 @@
+"""Keeps TorchScript, FX and Dynamo working, and makes them read "cuda" as eager code does."""
+
+from collections.abc import Iterable
+from functools import wraps
+from typing import Any
+
+import torch
+
+from ._wrappers import BACKEND, DEVICE, Function, is_pytorch, translated
+
+
+def introduce(replacements: Iterable[tuple[Any, Any]]) -> None:
+    """TorchScript and FX know PyTorch's functions by identity."""
+    table = torch.jit._builtins
+    for old, new in replacements:
+        if op := table._find_builtin(old):
+            table._register_builtin(new, op)
+        if old is DEVICE:
+            torch.fx.graph._register_custom_builtin("device", "from torch import device", new)
+
+
+def annotation(kind: Any) -> Any:
+    return torch.device if kind is DEVICE else kind
+
+
+def scripting(original: Function) -> Function:
+    @wraps(original)
+    def script(obj: Any, optimize: Any = None, _frames_up: int = 0, *args: Any, **kwargs: Any) -> Any:
+        return _rewritten(original(obj, optimize, _frames_up + 1, *args, **kwargs))
+
+    return script
+
+
+def loading(original: Function) -> Function:
+    @wraps(original)
+    def load(*args: Any, **kwargs: Any) -> Any:
+        return _rewritten(original(*args, **kwargs))
+
+    return load
+
+
+def _rewritten(scripted: Any) -> Any:
+    if isinstance(scripted, torch.jit.ScriptFunction):
+        _rewrite(scripted.graph)
+    elif isinstance(scripted, torch.jit.ScriptModule):
+        for module in scripted.modules():
+            for name in module._c._method_names() if hasattr(module, "_c") else ():
+                _rewrite(module._c._get_method(name).graph)
+    return scripted
+
+
+def _rewrite(graph: Any) -> None:
+    for node in graph.findAllNodes("prim::Constant"):
+        if node.output().type().kind() == "DeviceObjType" and node.hasAttribute("value"):
+            node.s_("value", translated(node.s("value")))
+    for node in (*graph.findAllNodes("aten::cuda"), *graph.findAllNodes("prim::is_cuda")):
+        with graph.insert_point_guard(node):
+            if node.kind() == "aten::cuda":
+                result = graph.insert("aten::to", [node.input(), graph.insertConstant(DEVICE(BACKEND))])
+            else:
+                kind = graph.insert("prim::type", [graph.insert("prim::device", [node.input()])])
+                result = graph.insert("aten::eq", [kind, graph.insertConstant(BACKEND)])
+        node.output().replaceAllUsesWith(result)
+        node.destroy()
+
+
+def traced_is_cuda(original: Function) -> Function:
+    """Dynamo answers `is_cuda` by itself, and must say what eager code would."""
+
+    @wraps(original)
+    def is_cuda(self: Any, tracer: Any) -> Any:
+        if self.device is None or is_pytorch(tracer.f_globals):
+            return original(self, tracer)
+        return torch._dynamo.variables.ConstantVariable.create(self.device.type == BACKEND)
+
+    return is_cuda

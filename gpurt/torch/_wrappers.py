@@ -1,0 +1,188 @@
+"""The kinds of replacement that the patches are made of. Imported only where there is a backend."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial, update_wrapper, wraps
+from typing import Any
+
+import torch
+
+from ._builds import backend_of
+from ._imports import PYTORCHS_OWN
+
+Function = Callable[..., Any]
+
+BACKEND = backend_of(torch) or "cuda"
+DEVICE = torch.device
+_NAMES = (str, DEVICE)
+_KEYWORD_ONLY = 1 << 20
+
+
+def _respelled(device: Any) -> Any:
+    if isinstance(device, DEVICE):
+        return DEVICE(BACKEND, device.index) if device.type == "cuda" else device
+    is_cuda = device == "cuda" or (device[:5] == "cuda:" and device[5:].isdecimal())
+    return BACKEND + device[4:] if is_cuda else device
+
+
+_INDICES = ("", *(f":{index}" for index in range(128)))  # PyTorch keeps an index in a signed byte
+_TRANSLATIONS = {name: _respelled(name) for name in (kind(f"cuda{at}") for kind in _NAMES for at in _INDICES)}
+_is_tracing = torch.compiler.is_dynamo_compiling
+
+
+def translated(device: Any) -> Any:
+    """Anything but a CUDA device is left as it is."""
+    if not isinstance(device, _NAMES):
+        return device
+    # The table is several times faster, but Dynamo cannot guard its keys.
+    return _respelled(device) if _is_tracing() else _TRANSLATIONS.get(device, device)
+
+
+def is_pytorch(module_globals: Mapping[str, Any]) -> bool:
+    """Whether code with these globals is PyTorch's. Where Dynamo evaluates a call, it acts for the user."""
+    name = module_globals.get("__name__") or ""
+    return name.partition(".")[0] in PYTORCHS_OWN and not name.startswith("torch._dynamo.variables.")
+
+
+def for_users(original: Function, replacement: Function) -> Function:
+    """PyTorch's own calls still reach `original`: told that there is CUDA, it would use NVIDIA's code."""
+
+    @wraps(original)
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        return (original if is_pytorch(sys._getframe(1).f_globals) else replacement)(*args, **kwargs)
+
+    return choose
+
+
+def taking(keyword: str, position: int | None = None, convert: Function = translated) -> Function:
+    """Gives a maker of wrappers that convert one argument. A Python function tells its position itself."""
+
+    def wrap(original: Function) -> Function:
+        at = _position(original, keyword) if position is None else position
+
+        @wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if keyword in kwargs:
+                kwargs[keyword] = convert(kwargs[keyword])
+            elif len(args) > at:
+                args = (*args[:at], convert(args[at]), *args[at + 1 :])
+            return original(*args, **kwargs)
+
+        return call
+
+    return wrap
+
+
+def _position(function: Function, keyword: str) -> int:
+    parameters = inspect.signature(function).parameters
+    is_positional = parameters[keyword].kind is not inspect.Parameter.KEYWORD_ONLY
+    return list(parameters).index(keyword) if is_positional else _KEYWORD_ONLY
+
+
+def by_keyword(original: Function) -> Function:
+    """For the hot calls that take `device=` alone."""
+
+    @wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "device" in kwargs:
+            kwargs["device"] = translated(kwargs["device"])
+        return original(*args, **kwargs)
+
+    return call
+
+
+def moving(original: Function) -> Function:
+    """For `Tensor.to`, the hottest of all."""
+
+    @wraps(original)
+    def to(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], _NAMES):
+            return original(self, translated(args[0]), *args[1:], **kwargs)
+        if "device" in kwargs:
+            kwargs["device"] = translated(kwargs["device"])
+        return original(self, *args, **kwargs)
+
+    return to
+
+
+class _Builtin(partial[Any]):
+    """Equal to the function that it replaces.
+
+    PyTorch and tensor subclasses keep tables by function, made before the patch or after it, and
+    `__torch_function__` is always given the original. `with torch.device(...)` rests on one of them.
+    """
+
+    __wrapped__: Function
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> Any:
+        return self.__wrapped__.__reduce__()  # so that the pickle opens without gpurt
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+def builtin(wrap: Function) -> Function:
+    """Makes `wrap`'s wrappers fit to stand for PyTorch's C functions."""
+
+    def replace(original: Function) -> Function:
+        replacement = _Builtin(wrap(original))
+        update_wrapper(replacement, original)
+        return replacement
+
+    return replace
+
+
+def _standing_for(original: type) -> Any:
+    """The metaclass of a class that replaces `original`, a C class that cannot be changed."""
+
+    def meant(cls: type) -> type:
+        return original if vars(cls).get("_stands_for") is original else cls
+
+    class Meta(type(original)):  # type: ignore[misc]
+        def __instancecheck__(cls, instance: object) -> bool:
+            return type.__instancecheck__(meant(cls), instance)
+
+        def __subclasscheck__(cls, subclass: type) -> bool:
+            return type.__subclasscheck__(meant(cls), subclass)
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is meant(cls)
+
+        def __hash__(cls) -> int:
+            return type.__hash__(meant(cls))
+
+    return Meta
+
+
+def _class_names(original: type) -> dict[str, object]:
+    return {"__module__": "torch", "__doc__": original.__doc__, "_stands_for": original}
+
+
+def device_class(original: type) -> Any:
+    """It allows no subclass, and is made and tested for everywhere, so both are kept short."""
+
+    def make(*args: Any, **kwargs: Any) -> Any:
+        return translated(original(*args, **kwargs))
+
+    meta = _standing_for(original)
+    meta.__call__, meta.__instancecheck__ = staticmethod(make), original.__instancecheck__
+    return meta(
+        "device", (), _class_names(original) | {key: vars(original)[key] for key in ("type", "index")}
+    )
+
+
+def generator_class(original: type) -> Any:
+    def make(cls: type, *args: Any, **kwargs: Any) -> Any:
+        return type.__call__(original if cls is replacement else cls, *args, **kwargs)
+
+    meta = _standing_for(original)
+    meta.__call__ = taking("device", 1)(make)
+    replacement = meta("Generator", (original,), _class_names(original))
+    return replacement

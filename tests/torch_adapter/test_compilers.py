@@ -1,0 +1,98 @@
+"""Compiled code reads "cuda" as eager code does."""
+
+import io
+
+import pytest
+import torch
+from torch import nn
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+def factories(x: torch.Tensor, where: torch.device):
+    y = torch.arange(2, device="cuda") + torch.ones(2, device=torch.device("cuda:0")) + x.to("cuda")
+    y = y + x.cuda() + x.new_ones(2, device="cuda") + torch.zeros_like(x, device=where)
+    return y * 2 if y.is_cuda and not x.is_cuda else y
+
+
+class Outer(nn.Module):
+    def forward(self, x: torch.Tensor, where: torch.device):
+        return factories(x, where), "cuda"
+
+
+ARGUMENTS = torch.ones(2), torch.device("cuda")
+
+
+def check(result):
+    assert (result.device.type, result.tolist()) == ("musa", [8, 10])
+
+
+def test_torchscript_translates_devices_and_no_other_string():
+    check(factories(*ARGUMENTS))
+    check(torch.jit.script(factories)(*ARGUMENTS))
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(Outer()), file)
+    file.seek(0)
+    result, text = torch.jit.load(file, map_location="cuda")(*ARGUMENTS)
+    check(result)
+    assert text == "cuda"
+
+
+def test_a_scripted_class_finds_the_names_around_it():
+    def double(x: int) -> int:
+        return 2 * x
+
+    double(0)
+
+    @torch.jit.script
+    class Pair:
+        def __init__(self, x: int):
+            self.x = double(x)
+
+    assert Pair(2).x == 4
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_compile_needs_no_graph_break(backend):
+    torch._dynamo.reset()
+    check(torch.compile(factories, backend=backend, fullgraph=True)(*ARGUMENTS))
+
+
+def test_compiled_code_sees_cuda_and_its_autocast():
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def product(x):
+        x = x.to("cuda" if torch.cuda.is_available() else "cpu")
+        with torch.autocast("cuda", dtype=torch.bfloat16):
+            return x @ x, torch.is_autocast_enabled()
+
+    result, was_on = product(torch.ones(2, 2))
+    assert (result.device.type, result.dtype, was_on) == ("musa", torch.bfloat16, True)
+
+
+def test_compiled_code_may_call_torch_cuda(calls):
+    @torch.compile(backend="eager")
+    def step(x):
+        with torch.cuda.device(1):
+            return x.cuda() + torch.cuda.device_count()
+
+    assert (str(step(torch.ones(1)).device), step(torch.ones(1)).item()) == ("musa:1", 3)
+
+
+def test_a_compiled_graph_is_still_cached_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    counters = torch._dynamo.utils.counters["aot_autograd"]
+    counters.clear()
+    for _ in range(2):
+        torch._dynamo.reset()
+        # A graph with nothing to compute spares the C++ compiler.
+        torch.compile(lambda x: torch.empty(x.shape, device=torch.device("cpu")), fullgraph=True)(
+            torch.ones(2, 2)
+        )
+    assert (counters["autograd_cache_hit"], counters["autograd_cache_bypass"]) == (1, 0)
+
+
+def test_fx_can_print_a_device():
+    traced = torch.fx.symbolic_trace(
+        lambda x: x.to(torch.device("cuda:1")) + torch.zeros_like(x, device="cuda:1")
+    )
+    assert str(traced(torch.ones(1)).device) == "musa:1"

@@ -1,0 +1,182 @@
+"""Wherever a device is taken, CUDA's name means the backend's."""
+
+import copy
+import enum
+import inspect
+import io
+import pickle
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+
+CUDA_1 = torch._C.device("cuda:1")  # as it is when made before the redirect
+MUSA_0, MUSA_1 = torch._C.device("musa:0"), torch._C.device("musa:1")
+X = torch.ones(2, 2)
+
+
+class Choice(str, enum.Enum):
+    GPU = "cuda:1"
+
+
+MAKERS = {
+    "to": lambda device: X.to(device),
+    "to with a dtype": lambda device: X.to(device, torch.float16, non_blocking=True),
+    "to by keyword": lambda device: X.to(device=device),
+    "cuda": lambda device: X.cuda(device),
+    "tensor": lambda device: torch.tensor([1.0], device=device),
+    "as_tensor": lambda device: torch.as_tensor([1.0], device=device),
+    "asarray": lambda device: torch.asarray([1.0], device=device),
+    "arange": lambda device: torch.arange(3, device=device),
+    "normal": lambda device: torch.normal(0, 1, (2,), device=device),
+    "randint": lambda device: torch.randint(3, (2,), device=device),
+    "fftfreq": lambda device: torch.fft.fftfreq(4, device=device),
+    "full_like": lambda device: torch.full_like(X, 2, device=device),
+    "new_zeros": lambda device: X.new_zeros(2, device=device),
+    "new_tensor": lambda device: X.new_tensor([1], device=device),
+    "a layer": lambda device: nn.Linear(1, 1, device=device).weight,
+    "Module.to": lambda device: nn.Linear(1, 1).to(device).weight,
+    "Module.cuda": lambda device: nn.Linear(1, 1).cuda(device).weight,
+    "to_empty": lambda device: nn.Linear(1, 1, device="meta").to_empty(device=device).weight,
+    "a lazy module": lambda device: nn.LazyLinear(1).to(device).weight,
+    "Generator": lambda device: torch.Generator(device),
+    "Generator by keyword": lambda device: torch.Generator(device=device),
+    "a storage": lambda device: X.untyped_storage().cuda(device),
+}
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_every_spelling_reaches_the_backend_in_any_thread(make):
+    for device in ("cuda:1", Choice.GPU, torch.device("cuda", 1), CUDA_1):
+        assert make(device).device == MUSA_1
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(make, "cuda").result().device.type == "musa"
+
+
+def test_every_public_op_with_a_device_in_its_schema_is_patched():
+    names = {
+        schema.name.removeprefix("aten::")
+        for schema in torch._C._jit_get_all_schemas()
+        if schema.name.startswith("aten::") and any(each.name == "device" for each in schema.arguments)
+    }
+    owners = [(torch, name) for name in names] + [(torch.Tensor, name) for name in names]
+    owners += [(torch.fft, name.removeprefix("fft_")) for name in names if name.startswith("fft_")]
+    found = [getattr(owner, name) for owner, name in owners if name[0] != "_" and hasattr(owner, name)]
+    assert len(found) > 45
+    assert [each for each in found if inspect.isbuiltin(each) or inspect.ismethoddescriptor(each)] == []
+
+
+def test_no_index_means_the_current_device(calls):
+    assert X.cuda().device == MUSA_0 and X.cuda(1).device == MUSA_1
+    with torch.cuda.device("cuda:1"):
+        assert X.cuda().device == X.to("cuda").device == torch.ones(1, device="cuda").device == MUSA_1
+
+
+def test_a_lazy_module_runs_after_it_is_moved():
+    assert nn.LazyLinear(3).cuda()(X.cuda()).shape == (2, 3)
+
+
+def test_a_default_device_is_obeyed():
+    with torch.device("cuda:1"):
+        assert torch.zeros(1).device == nn.Linear(1, 1).weight.device == MUSA_1
+        assert torch.zeros_like(X).device.type == "cpu"
+    torch.set_default_device("cuda")
+    try:
+        assert torch.fft.fftfreq(4).device == MUSA_0
+    finally:
+        torch.set_default_device(None)
+
+
+@pytest.mark.parametrize("text", ["cudax", "cuda:", "cuda:-1", "my cuda", "CUDA"])
+def test_no_other_string_is_rewritten(text):
+    with pytest.raises(RuntimeError, match=text):
+        X.to(text)
+
+
+def test_cuda_refuses_another_kind_of_device():
+    with pytest.raises(RuntimeError, match="must be cuda device"):
+        X.cuda("cpu")
+
+
+def test_torch_device_is_still_a_class():
+    assert torch.device("cuda:0") == torch.device(type="cuda", index=0) == X.cuda().device
+    assert torch.device(device="cuda:1") == torch.device(CUDA_1) == MUSA_1
+    assert isinstance(X.device, torch.device | None) and not isinstance("cuda", torch.device)
+    assert type(X.device) in {torch.device} and pickle.loads(pickle.dumps(MUSA_1)) == MUSA_1
+
+
+def test_generator_is_still_a_class():
+    class Mine(torch.Generator):
+        pass
+
+    assert isinstance(torch.default_generator, torch.Generator)
+    assert type(Mine("cuda")) is Mine and not isinstance(torch.default_generator, Mine)
+    assert pickle.loads(pickle.dumps(torch.Generator)) is torch.Generator
+    drawn = torch.rand(3, device="cuda", generator=torch.Generator("cuda").manual_seed(1))
+    assert torch.equal(drawn.cpu(), torch.rand(3, generator=torch.Generator().manual_seed(1)))
+
+
+def test_a_replaced_function_is_pickled_and_copied_as_pytorchs():
+    assert b"gpurt" not in pickle.dumps(torch.zeros)
+    assert pickle.loads(pickle.dumps(torch.zeros)) == copy.deepcopy(torch.zeros) == torch.zeros
+
+
+def test_a_tensor_subclass_finds_its_handlers():
+    class Special(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return {torch.zeros_like: "zeros_like", torch.Tensor.to: "to"}[function]
+
+    special = X.as_subclass(Special)
+    assert (torch.zeros_like(special), special.to("cuda")) == ("zeros_like", "to")
+
+
+def test_is_cuda_is_true_for_the_program_and_false_for_pytorch():
+    assert X.cuda().is_cuda and not X.is_cuda
+    assert not eval("x.is_cuda", {"__name__": "torch.optim.adam", "x": X.cuda()})
+
+
+def test_an_op_with_no_device_is_untouched():
+    assert inspect.isbuiltin(torch.add) and not torch.overrides.has_torch_function((X,))
+
+
+def test_a_kernel_registered_for_cuda_serves_the_backend():
+    @torch.library.custom_op("gpurt_test::twice", mutates_args=(), device_types="cuda")
+    def twice(x: torch.Tensor, where: torch.device) -> torch.Tensor:
+        return (x * 2).to(where)
+
+    assert twice(X.cuda(), torch.device("cuda:1")).sum().item() == 8
+
+
+def saved_on_cuda(thing):
+    """The archive that NVIDIA's GPU would have written."""
+    ours, theirs = io.BytesIO(), io.BytesIO()
+    torch.save(thing, ours)
+    with zipfile.ZipFile(ours) as source, zipfile.ZipFile(theirs, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(b"musa", b"cuda"))
+    assert b"cuda:1" in theirs.getvalue()
+    theirs.seek(0)
+    return theirs
+
+
+@pytest.mark.parametrize(
+    ("map_location", "expected"),
+    [
+        (None, "musa:1"),
+        ("cuda", "musa:0"),
+        ("cpu", "cpu"),
+        (CUDA_1, "musa:1"),
+        ({"cuda:1": "cuda:0"}, "musa:0"),
+        (lambda storage, place: storage.cuda(0), "musa:0"),
+    ],
+)
+def test_a_checkpoint_from_either_gpu_loads(map_location, expected, tmp_path):
+    state = {"weight": X.cuda(1), "device": torch.device("cuda:1"), "note": "nccl"}
+    torch.save(state, tmp_path / "cuda")
+    for file in (saved_on_cuda(state), tmp_path / "cuda"):
+        loaded = torch.load(file, map_location=map_location, weights_only=True)
+        assert str(loaded["weight"].device) == expected and torch.equal(loaded["weight"].cpu(), X)
+        assert (loaded["device"], loaded["note"]) == (MUSA_1, "nccl")
