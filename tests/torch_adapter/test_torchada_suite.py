@@ -47,6 +47,14 @@ DIFFERENCES = {
         "They use signatures of include_paths and library_paths that only some releases of PyTorch have."
     ),
 }
+ON_SOME_BUILDS = {
+    "version_cuda_not_patched": "It fails wherever the rig sits on a CUDA build.",
+    "test_triton_patching": "Where Triton is installed: gpurt does not fake Triton's NVIDIA-only functions.",
+    "InductorTemplateHeuristics|storage_use_count": "PyTorch 2.7 lacks the private names that they import.",
+    "library_impl_(cuda_translated|cuda_with_keyset|opoverload)": (
+        "On PyTorch 2.7 they need the autograd fallback of the real torch_musa."
+    ),
+}
 
 
 def test_torchadas_suite_passes_but_for_what_is_explained(tmp_path):
@@ -75,6 +83,7 @@ def test_torchadas_suite_passes_but_for_what_is_explained(tmp_path):
     public = {name: message for name, message in failures.items() if not PRIVATE.search(message)}
     passed = sum(len(case) == 0 for case in cases)
     print(f"{len(cases)} ran: {passed} passed, {len(failures) - len(public)} private, {len(public)} differ")
-    assert {name: why for name, why in public.items() if not re.search("|".join(DIFFERENCES), name)} == {}
+    explained = "|".join(DIFFERENCES | ON_SOME_BUILDS)
+    assert {name: why for name, why in public.items() if not re.search(explained, name)} == {}
     assert [pattern for pattern in DIFFERENCES if not any(re.search(pattern, name) for name in public)] == []
     assert passed >= 170
