@@ -1,25 +1,31 @@
 """Times single calls for speed.py, in a process that has one platform's driver, and prints JSON.
 
-Each contender gives the statements to time and the names that they use. The ctypes ones are as bare as
-they can be: arguments built beforehand, no `argtypes`, and one test of the status.
+Each contender gives the statements to time and the names that they use. gpurt's are written as users
+write them, through the module.
 """
 
 import ctypes
 import json
-import statistics
+import re
 import sys
 import timeit
 from ctypes import addressof, byref, c_int, c_void_p
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-import gpurt
-from tests.hardware.kernels import PTX
+import rows
+from rows import CURRENT, GUARD, SET, WAIT
 
-CURRENT, SET, WAIT, GUARD = "current_device()", "set_device(i)", "synchronize()", "with device(i)"
-LAUNCH, RECORD, STREAM = "launch, 3 arguments", "event record", "with stream(s)"
+import gpurt
+from tests.hardware.kernels import CUDA_SOURCE, PTX
+
+NBYTES = 512
+ROUND_NS = 100_000
+CUPY_SOURCE = CUDA_SOURCE.partition("\n")[2]  # NVRTC needs no header
 DEVICE_CALLS = {
     CURRENT: "gpu.current_device()",
     SET: "gpu.set_device(0)",
@@ -30,15 +36,83 @@ DEVICE_CALLS = {
 OWN_CALLS = {what: statement.replace("gpu.", "") for what, statement in DEVICE_CALLS.items()}
 
 
-def with_gpurt(gpu, work):
-    statements = {
-        LAUNCH: "kernel.launch(4, 32, target, source, count, stream=stream)",
-        RECORD: "event.record(stream)",
-        STREAM: "with gpu.stream(stream): pass",
+class OtherLibrarysStream:
+    """gpurt knows nothing of it but its handle."""
+
+    def __init__(self, cuda):
+        handle = c_void_p()
+        assert not cuda.cuStreamCreate(byref(handle), 1)
+        self.handle = handle.value
+
+    def __cuda_stream__(self):
+        return 0, self.handle
+
+
+class OtherLibrarysArray:
+    """gpurt knows nothing of its pool, so it must hold the array until each launch is done."""
+
+    def __init__(self, stream):
+        self.memory = gpurt.malloc(NBYTES)
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "shape": (NBYTES // 4,),
+            "typestr": "<f4",
+            "data": (self.memory.ptr, False),
+            "stream": stream.handle,
+        }
+
+
+def with_gpurt():
+    theirs, shared = OtherLibrarysStream(ctypes.CDLL(gpurt.library_path())), gpurt.Stream()
+    assert shared.handle
+    names = {
+        "gpu": gpurt,
+        "kernel": gpurt.load_module(PTX).kernel("add_one"),
+        "count": numpy.int32(0),
+        "event": gpurt.Event(),
+        "pinned": gpurt.malloc_host(NBYTES),
+        "target": gpurt.malloc(NBYTES),
+        "source": gpurt.malloc(NBYTES),
+        "their_target": OtherLibrarysArray(theirs),
+        "their_source": OtherLibrarysArray(theirs),
+        "stream": gpurt.Stream(),
+        "shared": shared,
+        "theirs": theirs,
     }
-    # By imported name, which is how the peers' wrappers are called.
-    names = {name: getattr(gpu, name) for name in ("current_device", "set_device", "synchronize", "device")}
-    return OWN_CALLS | (statements if work else {}), work | names | {"gpu": gpu}
+    on_a_stream = {
+        rows.RECORD: "event.record(stream)",
+        rows.IDLE: "stream.synchronize()",
+        rows.LAUNCH: "kernel.launch(4, 32, target, source, count, stream=stream)",
+        rows.COPY: "gpu.copy(target, pinned, stream, non_blocking=True)",
+        rows.ALLOCATE: f"gpu.malloc_async({NBYTES}, stream).free(stream)",
+    }
+    statements = DEVICE_CALLS | on_a_stream
+    statements |= {
+        rows.STREAM_GUARD: "with gpu.stream(stream): pass",
+        rows.HANDLE: "gpu.current_stream().handle",
+        rows.ARCH: "gpu.properties().arch",
+        rows.NEW_EVENT: "gpu.Event()",
+        rows.FOREIGN: "kernel.launch(4, 32, their_target, their_source, count, stream=theirs)",
+        rows.ON_DEFAULT: "kernel.launch(4, 32, target, source, count)",
+    }
+    for what, statement in on_a_stream.items():
+        statements[rows.on_shared(what)] = re.sub(r"\bstream\b(?!=)", "shared", statement)
+    return statements, names
+
+
+def with_unit():
+    """One bare launch: the GIL held, no `argtypes`, plain ints, and pointers that are built beforehand."""
+    cuda = ctypes.PyDLL(gpurt.library_path())
+    module, kernel, stream = c_void_p(), c_void_p(), c_void_p()
+    assert not (cuda.cuModuleLoadData(byref(module), PTX) or cuda.cuStreamCreate(byref(stream), 1))
+    assert not cuda.cuModuleGetFunction(byref(kernel), module, b"add_one")
+    buffer = gpurt.malloc(NBYTES)
+    values = c_void_p(buffer.ptr), c_void_p(buffer.ptr), c_int(0)
+    arguments = (c_void_p * 3)(*map(addressof, values))
+    pointers = {"kernel": kernel.value, "stream": stream.value, "arguments": addressof(arguments)}
+    names = {name: c_void_p.from_param(pointer) for name, pointer in pointers.items()}
+    names |= {"launch": cuda.cuLaunchKernel, "alive": (buffer, values, arguments)}
+    return "launch(kernel, 4, 1, 1, 32, 1, 1, 0, stream, arguments, None)", names
 
 
 def bare_devices(get_device, get_current, set_current, wait, wanted, kind):
@@ -75,59 +149,6 @@ def bare_devices(get_device, get_current, set_current, wait, wanted, kind):
         "synchronize": synchronize,
         "device": device,
     }
-
-
-def with_bare_cuda(work):
-    cuda = ctypes.CDLL(gpurt.cuda.library_path())
-    get_current, set_current = cuda.cuCtxGetCurrent, cuda.cuCtxSetCurrent
-    launch_kernel, record_event = cuda.cuLaunchKernel, cuda.cuEventRecord
-    context, module, kernel = c_void_p(), c_void_p(), c_void_p()
-    assert not (get_current(byref(context)) or cuda.cuModuleLoadData(byref(module), PTX))
-    assert not cuda.cuModuleGetFunction(byref(kernel), module, b"add_one")
-    names = bare_devices(
-        cuda.cuCtxGetDevice, get_current, set_current, cuda.cuCtxSynchronize, [context], c_void_p
-    )
-    stream, event, three_pointers = (
-        c_void_p(work["stream"].handle),
-        c_void_p(work["event"].handle),
-        c_void_p * 3,
-    )
-
-    def launch(grid, block, target, source, count):
-        previous, arguments = (
-            c_void_p(),
-            three_pointers(addressof(target), addressof(source), addressof(count)),
-        )
-        if (
-            get_current(byref(previous))
-            or set_current(context)
-            or launch_kernel(kernel, grid, 1, 1, block, 1, 1, 0, stream, arguments, None)
-            or set_current(previous)
-        ):
-            raise RuntimeError
-
-    def record():
-        previous = c_void_p()
-        if (
-            get_current(byref(previous))
-            or set_current(context)
-            or record_event(event, stream)
-            or set_current(previous)
-        ):
-            raise RuntimeError
-
-    def switch():
-        previous = c_void_p()
-        if get_current(byref(previous)) or set_current(context) or set_current(previous):
-            raise RuntimeError
-
-    names |= {"launch": launch, "record": record, "switch": switch, "count": work["count"]}
-    names |= {name: c_void_p(work[name].ptr) for name in ("target", "source")}
-    return OWN_CALLS | {
-        LAUNCH: "launch(4, 32, target, source, count)",
-        RECORD: "record()",
-        STREAM: "switch()",
-    }, names
 
 
 def with_bare_hip():
@@ -192,22 +213,9 @@ def with_cuda_bindings():
     }
 
 
-def with_cuda_core(work):
+def with_cuda_core(ours):
     """It has no guard and no current stream. The nearest is a guard that switches there and back."""
-    from cuda.core import Device, LaunchConfig, ObjectCode, launch
-
-    device = Device(0)
-    device.set_current()
-    names = {
-        "Device": Device,
-        "device": device,
-        "launch": launch,
-        "LaunchConfig": LaunchConfig,
-        "count": work["count"],
-    }
-    names |= {"stream": device.create_stream(), "event": device.create_event()}
-    names |= {"kernel": ObjectCode.from_cubin(PTX).get_kernel("add_one")}
-    names |= {name: work[name].ptr for name in ("target", "source")}
+    from cuda.core import Buffer, Device, LaunchConfig, ObjectCode, launch
 
     class guard:
         def __init__(self, device):
@@ -220,84 +228,121 @@ def with_cuda_core(work):
         def __exit__(self, *_):
             self.previous.set_current()
 
-    names["guard"], there_and_back = guard, "with guard(device): pass"
+    device = Device(0)
+    device.set_current()
+    names = {"Device": Device, "device": device, "guard": guard, "launch": launch, "count": ours["count"]}
+    names |= {"stream": device.create_stream(), "event": device.create_event()}
+    names |= {
+        "kernel": ObjectCode.from_cubin(PTX).get_kernel("add_one"),
+        "config": LaunchConfig(grid=4, block=32),
+    }
+    owned = {
+        "target": gpurt.malloc(NBYTES),
+        "source": gpurt.malloc(NBYTES),
+        "pinned": gpurt.malloc_host(NBYTES),
+    }
+    names |= {name: Buffer.from_handle(buffer.ptr, NBYTES) for name, buffer in owned.items()} | {
+        "alive": owned
+    }
     return {
         CURRENT: "Device().device_id",
         SET: "device.set_current()",
         WAIT: "device.sync()",
-        GUARD: there_and_back,
-        LAUNCH: "launch(stream, LaunchConfig(grid=4, block=32), kernel, target, source, count)",
-        RECORD: "stream.record(event)",
-        STREAM: there_and_back,
+        GUARD: "with guard(device): pass",
+        rows.ARCH: "device.arch",
+        rows.RECORD: "stream.record(event)",
+        rows.NEW_EVENT: "device.create_event()",
+        rows.IDLE: "stream.sync()",
+        rows.LAUNCH: "launch(stream, config, kernel, target, source, count)",
+        rows.COPY: "target.copy_from(pinned, stream=stream)",
     }, names
 
 
-def with_torch():
+def with_torch(ours):
+    """Also gives gpurt a row with PyTorch's tensors."""
     import torch
 
-    statements = {RECORD: "event.record(stream)", STREAM: "with gpu.stream(stream): pass"}
-    return DEVICE_CALLS | statements, {
-        "gpu": torch.cuda,
-        "stream": torch.cuda.Stream(),
-        "event": torch.cuda.Event(),
-    }
+    names = {"torch": torch, "gpu": torch.cuda, "stream": torch.cuda.Stream(), "event": torch.cuda.Event()}
+    names |= {name: torch.zeros(NBYTES // 4, device="cuda") for name in ("target", "source")}
+    names["pinned"] = torch.zeros(NBYTES // 4, pin_memory=True)
+    ours[0][rows.TENSORS] = "kernel.launch(4, 32, target_tensor, source_tensor, count)"
+    ours[1].update(target_tensor=names["target"], source_tensor=names["source"])
+    return DEVICE_CALLS | {
+        rows.STREAM_GUARD: "with gpu.stream(stream): pass",
+        rows.HANDLE: "gpu.current_stream().cuda_stream",
+        rows.ARCH: "gpu.get_device_properties(0).major",
+        rows.RECORD: "event.record(stream)",
+        rows.IDLE: "stream.synchronize()",
+        rows.TENSORS: "torch.add(source, 1, out=target)",
+        rows.COPY: "target.copy_(pinned, non_blocking=True)",
+        rows.ALLOCATE: f"torch.empty({NBYTES}, dtype=torch.uint8, device='cuda')",
+    }, names
 
 
-def with_cupy():
+def with_cupy(ours):
+    """Also gives gpurt a row with CuPy's arrays."""
+    import cupy
     from cupy import cuda
 
+    names = {"cuda": cuda, "runtime": cuda.runtime, "count": ours[1]["count"]}
+    names |= {"stream": cuda.Stream(non_blocking=True), "event": cuda.Event()}
+    names |= {name: cupy.zeros(NBYTES // 4, "float32") for name in ("target", "source")}
+    names |= {"pinned": cuda.alloc_pinned_memory(NBYTES), "kernel": cupy.RawKernel(CUPY_SOURCE, "add_one")}
+    ours[0][rows.CUPY_ARRAYS] = "kernel.launch(4, 32, target_array, source_array, count)"
+    ours[1].update(target_array=names["target"], source_array=names["source"])
     return {
         CURRENT: "runtime.getDevice()",
         SET: "runtime.setDevice(0)",
         WAIT: "runtime.deviceSynchronize()",
-        GUARD: "with Device(0): pass",
-        RECORD: "event.record(stream)",
-        STREAM: "with Device(0), stream: pass",
-    }, {
-        "runtime": cuda.runtime,
-        "Device": cuda.Device,
-        "stream": cuda.Stream(non_blocking=True),
-        "event": cuda.Event(),
-    }
+        GUARD: "with cuda.Device(0): pass",
+        rows.STREAM_GUARD: "with cuda.Device(0), stream: pass",
+        rows.HANDLE: "cuda.get_current_stream().ptr",
+        rows.ARCH: "cuda.Device().compute_capability",
+        rows.RECORD: "event.record(stream)",
+        rows.NEW_EVENT: "cuda.Event(disable_timing=True)",
+        rows.IDLE: "stream.synchronize()",
+        rows.CUPY_ARRAYS: "kernel((4,), (32,), (target, source, count))",
+        rows.COPY: f"target.data.copy_from_host_async(pinned.ptr, {NBYTES}, stream)",
+        rows.ALLOCATE: f"runtime.freeAsync(runtime.mallocAsync({NBYTES}, stream.ptr), stream.ptr)",
+    }, names
 
 
 def contenders(platform, hardware):
     gpu = gpurt.platform(platform)
     gpu.set_device(0)
     if platform != "cuda":
-        return {
-            "gpurt": with_gpurt(gpu, {}),
-            "ctypes": with_bare_hip() if platform == "hip" else with_bare_level_zero(),
-        }
-    work = {"stream": gpu.Stream(), "event": gpu.Event(), "kernel": gpu.load_module(PTX).kernel("add_one")}
-    work |= {"target": gpu.malloc(512), "source": gpu.malloc(512), "count": c_int(0)}
-    found = {
-        "gpurt": with_gpurt(gpu, work),
-        "top level": with_gpurt(gpurt, {}),
-        "as attribute": (DEVICE_CALLS, {"gpu": gpurt}),
-        "ctypes": with_bare_cuda(work),
-    }
-    found |= {"cuda-bindings": with_cuda_bindings(), "cuda.core": with_cuda_core(work)}
+        bare = with_bare_hip() if platform == "hip" else with_bare_level_zero()
+        return {"gpurt": ({what: DEVICE_CALLS[what] for what in bare[0]}, {"gpu": gpu}), "ctypes": bare}
+    ours, (unit, unit_names) = with_gpurt(), with_unit()
+    found = {"gpurt": ours}
+    if find_spec("cuda") and find_spec("cuda.core"):
+        found |= {"cuda-bindings": with_cuda_bindings(), "cuda.core": with_cuda_core(ours[1])}
     frameworks = {"torch": with_torch, "cupy": with_cupy} if hardware else {}
-    return found | {name: make() for name, make in frameworks.items() if find_spec(name)}
+    found |= {name: make(ours) for name, make in frameworks.items() if find_spec(name)}
+    return found | {rows.UNIT: (dict.fromkeys(ours[0], unit), unit_names)}
 
 
-def measure(platform, rounds, hardware, calls=2000):
-    """The median, over the rounds, of the nanoseconds that one call takes."""
+def measure(platform, rounds, hardware):
+    """The nanoseconds of one call, in the fastest of many short rounds. The contenders take turns."""
     everyone, results = contenders(platform, hardware), {}
-    for what in everyone["ctypes"][0]:
-        timers = {
+    timers = {
+        what: {
             name: timeit.Timer(statements[what], globals=names)
             for name, (statements, names) in everyone.items()
             if what in statements
         }
-        samples = {name: [] for name in timers}
-        for _ in range(rounds):
-            for name, timer in timers.items():
+        for what in everyone["gpurt"][0]
+    }
+    for _ in range(rounds):
+        for what, turns in timers.items():
+            best = results.setdefault(what, {})
+            for name, timer in turns.items():
                 gpurt.synchronize()  # so that nobody pays for another's queued work
-                timer.timeit(50)
-                samples[name].append(timer.timeit(calls) / calls * 1e9)
-        results[what] = {name: statistics.median(times) for name, times in samples.items()}
+                timer.timeit(10)
+                # A round is so short that most are not interrupted, even on a busy machine.
+                calls = max(10, round(ROUND_NS / best.get(name, ROUND_NS)))
+                time = timer.timeit(calls) / calls * 1e9
+                best[name] = min(time, best.get(name, time))
     return results
 
 

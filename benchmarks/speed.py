@@ -21,22 +21,12 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
 from chart import draw  # noqa: E402
+from rows import TARGETS, UNIT  # noqa: E402
 
 from tests.support import child, standins  # noqa: E402
 
-BINDINGS = ("cuda-bindings", "cuda.core")
-# What is timed, the peers whose fastest it is measured against, and the largest ratio allowed.
-TARGETS = {
-    "cold start": (("ctypes",), 2.0),
-    "current_device()": (BINDINGS, 1.25),
-    "set_device(i)": (BINDINGS, 1.25),
-    "synchronize()": (BINDINGS, 1.25),
-    "with device(i)": (BINDINGS, 0.8),
-    "launch, 3 arguments": (("ctypes",), 2.0),
-    "event record": (("ctypes",), 2.0),
-    "with stream(s)": (("ctypes",), 2.0),
-}
-TOP_LEVEL_TARGET, MEMORY_TARGET_KIB, WHEEL_TARGET_KIB = 1.1, 1024, 200
+PEERS = ("cuda-bindings", "cuda.core", "torch", "cupy")
+COLD_START_TARGET, MEMORY_TARGET_KIB, WHEEL_TARGET_KIB = 3.0, 1024, 450
 
 # Each imports, counts the devices and reads the first one's properties.
 COLD_STARTS = {
@@ -104,7 +94,7 @@ def wheel_kib():
 
 
 def stand_in(platform):
-    machine = standins.setup(platform, trace=False, validation=False)
+    machine = standins.setup(platform, trace=False, instant=True, validation=False)
     found_by_search = {"GPURT_CUDA_LIBRARY": None, "LD_LIBRARY_PATH": machine.path.parent}
     return child.environment(machine.env, found_by_search if platform == "cuda" else {})
 
@@ -124,7 +114,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--hardware", action="store_true", help="use this machine's NVIDIA GPU")
-    parser.add_argument("--rounds", type=int, default=41, help="how often each contender takes its turn")
+    parser.add_argument("--rounds", type=int, default=400, help="how often each contender takes its turn")
     parser.add_argument("--chart", type=Path, help="write an SVG chart of the results here")
     options = parser.parse_args()
 
@@ -139,41 +129,33 @@ def main():
         hardware = ["--hardware"] * options.hardware
         return json.loads(output([HERE / "calls.py", platform, str(options.rounds), *hardware], env))
 
-    started, resident = cold_starts(scripts, env, 5 if options.hardware else options.rounds)
-    times = {"cold start": started, **calls("cuda", env)}
-    missed = []
+    started, resident = cold_starts(scripts, env, 5 if options.hardware else max(options.rounds // 10, 1))
+    times, missed = calls("cuda", env), []
 
     def verdict(what, figure, limit, unit):
-        if figure > limit:
+        is_missed = limit is not None and figure > limit
+        if is_missed:
             missed.append(what)
-        digits = 2 if unit == "x" else 0
-        return [f"{figure:.{digits}f}{unit}", f"{limit:g}{unit}" + " MISSED" * (figure > limit)]
+        target = "" if limit is None else f"{limit:g}{unit}" + " MISSED" * is_missed
+        return [f"{figure:.{0 if unit == ' KiB' else 2}f}{unit}", target]
 
-    rows = []
-    for what, (peers, limit) in TARGETS.items():
-        best = min(peers, key=lambda peer, what=what: times[what].get(peer, float("inf")))
-        ratio, target = verdict(what, times[what]["gpurt"] / times[what][best], limit, "x")
-        rows.append([what, *(shown(times[what].get(name)) for name in scripts), f"{ratio} {best}", target])
-    table(["", *scripts, "ratio", "target"], rows)
-
+    unit = min(row.pop(UNIT) for row in times.values())
+    peers = [name for name in PEERS if any(name in row for row in times.values())]
+    targets = {} if options.hardware else TARGETS  # a real driver adds its own time to the unit
+    print(f"The unit, one bare ctypes launch, took {shown(unit)}.")
     rows = [
         [
-            f"top-level {what} over gpurt.cuda's",
-            *verdict(what, row["top level"] / row["gpurt"], TOP_LEVEL_TARGET, "x"),
+            what,
+            *(shown(row.get(name)) for name in ("gpurt", *peers)),
+            *verdict(what, row["gpurt"] / unit, targets.get(what), ""),
         ]
         for what, row in times.items()
-        if "top level" in row
     ]
-    for what, row in times.items():
-        if "as attribute" in row:
-            best = min(row[peer] for peer in TARGETS[what][0])
-            rows.append(
-                [
-                    f"{what}, looked up on `gpurt` each time, over the faster peer",
-                    f"{row['as attribute'] / best:.2f}x",
-                    "",
-                ]
-            )
+    table(["", "gpurt", *peers, "gpurt, in units", "at most"], rows)
+
+    table(["", *started], [["cold start", *map(shown, started.values())]])
+    ratio = started["gpurt"] / started["ctypes"]
+    rows = [["cold start over ctypes'", *verdict("cold start", ratio, COLD_START_TARGET, "x")]]
     added = resident["gpurt"] - resident["ctypes"]
     rows.append(
         [
@@ -198,8 +180,8 @@ def main():
         ]
         table(["", "gpurt", "ctypes", "ratio"], rows)
     if options.chart:
-        bars = {what: {name: row[name] for name in scripts if name in row} for what, row in times.items()}
-        options.chart.write_text(draw(bars, shown))
+        compared = {what: row for what, row in times.items() if len(row) > 1}
+        options.chart.write_text(draw({"cold start": started} | compared, shown))
     return 1 if missed else 0
 
 

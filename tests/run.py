@@ -62,7 +62,7 @@ def report_on_hardware(pytest_arguments: list[str]) -> int:
     status = section("The hardware suite", "-m", "pytest", "-q", "-rfEs", "--tb=short", *pytest_arguments)
     has_nvidia = "import gpurt; raise SystemExit(not gpurt.cuda.available())"
     if not status and not subprocess.run([interpreter, "-c", has_nvidia], cwd=ROOT).returncode:
-        section("Speed", "benchmarks/speed.py", "--hardware", "--rounds=9")
+        section("Speed", "benchmarks/speed.py", "--hardware", "--rounds=50")
     return status
 
 

@@ -111,6 +111,14 @@ class DeviceApi(Locator):
             ...     gpurt.properties().arch
             'gfx942'
         """
+        runtime = self.runtime
+        try:
+            if device is None:
+                return runtime._properties[0 if runtime.count == 1 else self.current_device()]
+            if type(device) is int:
+                return runtime._properties[device]
+        except KeyError:
+            pass
         runtime, index = self.locate(device)
         return runtime.properties(index)
 
@@ -142,12 +150,15 @@ class DeviceApi(Locator):
             >>> gpurt.current_device()
             0
         """
+        runtime = self.runtime
+        if runtime.count == 1:
+            return 0
         try:
-            thread = self.runtime.threads.state
+            thread = runtime.threads.state
             read = thread.read  # Python is slow to call an attribute that is no method
             if not (status := read()):
                 return thread.indices[thread.cell[0]]  # type: ignore[no-any-return]
-            raise self.runtime.driver.error("get_current", status)
+            raise runtime.driver.error("get_current", status)
         except (AttributeError, KeyError):
             pass
         return self.started().current_index()

@@ -79,8 +79,17 @@ class ExecutionApi:
             >>> gpurt.current_stream() == gpurt.default_stream()
             True
         """
-        runtime, index = self._devices.locate(device)
-        return runtime.thread().streams.get(index) or _default_stream(tracker_of(runtime), index)
+        api = self._devices
+        if device is None:
+            try:
+                if known := api.runtime.threads.state.streams[api.current_device()]:
+                    return known  # type: ignore[no-any-return]
+            except (AttributeError, KeyError):
+                pass
+        runtime, index = api.locate(device)
+        streams = runtime.thread().streams
+        streams[index] = stream = streams.get(index) or _default_stream(tracker_of(runtime), index)
+        return stream
 
     def default_stream(self, device: DeviceLike = None) -> Stream:
         """Give the stream that is current on a device until another is set.
@@ -240,7 +249,7 @@ class ExecutionApi:
                 and (queue.direct or queue.is_plain())
             ):
                 queue.tracker.backend.copy(dst._pointer, src._pointer, nbytes, queue.handle)
-                if queue.batch != batch:  # another thread ended the batch meanwhile
+                if not (queue.batch == batch if queue.direct else queue.extend(batch)):
                     queue.note([target, source])
                 return
         copying.copy(self._devices, dst, src, stream, non_blocking)

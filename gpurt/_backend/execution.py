@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from .._core.errors import DriverError, NotSupportedError
@@ -36,10 +37,6 @@ class Execution(ABC):
         """Whether calls that name this stream, or with None an event, need its device to be current."""
         return True
 
-    def is_current(self, index: int) -> bool:
-        """A quick way to spare the runtime a switch. False is always safe."""
-        return False
-
     def generation(self, index: int) -> int:
         """0 at first, and another number each time that other code resets the device, if that shows."""
         return 0
@@ -65,6 +62,10 @@ class Execution(ABC):
     def stream_device(self, stream: int) -> int | None:
         """The device of another library's stream, if the driver can tell."""
         return None
+
+    def prepare_stream_device(self, stream: int) -> Callable[[], int | None]:
+        """`stream_device` for one handle. Such prepared forms are for calls that come again and again."""
+        return partial(self.stream_device, stream)
 
     @abstractmethod
     def stream_done(self, stream: int) -> bool: ...
@@ -92,6 +93,13 @@ class Execution(ABC):
 
     @abstractmethod
     def record_event(self, event: int, stream: int) -> None: ...
+
+    def prepare_record(self, event: int, stream: int) -> Callable[[], int | None]:
+        """`record_event`, which may return a status for `record_error` and not raise."""
+        return partial(self.record_event, event, stream)
+
+    def record_error(self, status: int) -> Exception:
+        raise NotImplementedError
 
     @abstractmethod
     def wait_for_event(self, stream: int, event: int) -> None:
@@ -212,6 +220,9 @@ class Execution(ABC):
     def is_capturing(self, stream: int) -> bool:
         """Whether another library is capturing this stream."""
         return False
+
+    def prepare_is_capturing(self, stream: int) -> Callable[[], bool]:
+        return partial(self.is_capturing, stream)
 
     def capture_id(self, stream: int) -> int:
         """A number for the capture that a stream is in. Its other streams have the same, if that is known."""

@@ -46,6 +46,11 @@ def made(call: Any, *trailing: Any, kind: Any = c_void_p) -> int:
     return handle.value or 0
 
 
+def cell_of(array: Any) -> Any:
+    """The quickest way to read a ctypes array of numbers."""
+    return memoryview(array).cast("B").cast(array._type_._type_)
+
+
 def address_of(view: memoryview) -> int:
     """Where a contiguous view's bytes lie. ctypes alone would have to copy a read-only one."""
     buffer = _PyBuffer()

@@ -8,6 +8,7 @@
 enum { TRACE_SIZE = 4096, KEPT_VIOLATIONS = 64, KEPT_FAILURES = 256, NAME_SIZE = 64, BLOCK_LIMIT_MS = 20000 };
 
 atomic_bool watching;
+bool instant;
 _Thread_local const char *current_call;
 _Thread_local unsigned long calls_made;
 
@@ -145,6 +146,7 @@ void standin_fail(const char *call, int code, long nth, long times) {
 
 void configure_control(void) {
     watching = number_setting("TRACE", 1);
+    instant = number_setting("INSTANT", 0);
     if (setting("FAILING_CALL"))
         standin_fail(setting("FAILING_CALL"), number_setting("FAILING_CODE", 0), 1, 0);
 }

@@ -80,6 +80,7 @@ typedef struct Call {
 } Call;
 
 extern atomic_bool watching;
+extern bool instant;
 extern _Thread_local const char *current_call;
 extern _Thread_local unsigned long calls_made;
 int watch(Call *call);

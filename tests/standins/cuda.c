@@ -35,6 +35,13 @@
     __typeof__(cu##name) EXPORTED(name); \
     CUresult EXPORTED(name)
 
+/* For benchmarks: the hot calls do nothing but this, so that only the caller's own time is left. */
+#define IF_INSTANT(statement) \
+    if (instant) {            \
+        statement;            \
+        return OK;            \
+    }
+
 #define ENTER_WITHOUT_LOCK \
     TRY(INJECTED());       \
     REQUIRE(start_status == OK && !forked, CUDA_ERROR_NOT_INITIALIZED)
@@ -620,6 +627,7 @@ API(StreamGetFlags)(CUstream handle, unsigned *flags) {
 }
 
 API(StreamQuery)(CUstream handle) {
+    IF_INSTANT();
     if (IS_CUDA && forked && start_status == OK)
         return OK;
     ENTER;
@@ -628,12 +636,14 @@ API(StreamQuery)(CUstream handle) {
 }
 
 API(StreamSynchronize)(CUstream handle) {
+    IF_INSTANT();
     ENTER;
     FIND_STREAM(stream, handle);
     return RESULT(wait_for_stream(stream, true));
 }
 
 API(StreamWaitEvent)(CUstream stream_handle, CUevent event_handle, unsigned flags) {
+    IF_INSTANT();
     ENTER;
     FIND_STREAM(stream, stream_handle);
     FIND(event, EVENT, event_handle);
@@ -659,6 +669,7 @@ API(EventDestroy_v2)(CUevent handle) {
 }
 
 API(EventRecord)(CUevent event_handle, CUstream stream_handle) {
+    IF_INSTANT();
     ENTER;
     FIND(event, EVENT, event_handle);
     FIND_STREAM(stream, stream_handle);
@@ -666,6 +677,7 @@ API(EventRecord)(CUevent event_handle, CUstream stream_handle) {
 }
 
 API(EventQuery)(CUevent handle) {
+    IF_INSTANT();
     ENTER;
     FIND(event, EVENT, handle);
     return RESULT(wait_for_event(event, false));
@@ -770,6 +782,7 @@ API(MemAllocAsync)(CUdeviceptr *pointer, size_t size, CUstream handle) {
 }
 
 API(MemFreeAsync)(CUdeviceptr pointer, CUstream handle) {
+    IF_INSTANT();
     ENTER;
     TRY(check_any_is_current_on_musa());
     FIND_STREAM(stream, handle);
@@ -829,6 +842,7 @@ static bool is_on_device(const Object *memory) {
 /* Only a copy that the device can do alone is asynchronous. A small one from pageable memory is staged. */
 API(MemcpyAsync)(CUdeviceptr destination, CUdeviceptr source, size_t size, CUstream handle) {
     enum { LARGEST_STAGED = 64 << 10 };
+    IF_INSTANT();
     ENTER;
     TRY(check_any_is_current_on_musa());
     FIND_STREAM(stream, handle);
@@ -858,6 +872,7 @@ API(MemcpyPeerAsync)(CUdeviceptr destination, CUcontext destination_handle, CUde
 }
 
 API(MemsetD8Async)(CUdeviceptr destination, unsigned char byte, size_t size, CUstream handle) {
+    IF_INSTANT();
     ENTER;
     TRY(check_any_is_current_on_musa());
     FIND_STREAM(stream, handle);
@@ -1053,6 +1068,7 @@ static int launch_function(CUfunction function_handle, CUstream stream_handle, L
 API(LaunchKernel)(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                   unsigned block_y, unsigned block_z, unsigned shared_memory, CUstream stream,
                   void **arguments, void **extra) {
+    IF_INSTANT();
     ENTER;
     Launch launch = {NULL, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_memory};
     return RESULT(launch_function(function, stream, launch, arguments, extra));
@@ -1082,6 +1098,7 @@ API(StreamEndCapture)(CUstream handle, CUgraph *graph) {
 }
 
 API(StreamIsCapturing)(CUstream handle, CUstreamCaptureStatus *status) {
+    IF_INSTANT(*status = CU_STREAM_CAPTURE_STATUS_NONE);
     ENTER;
     FIND_STREAM(stream, handle);
     return RESULT(query_capture(stream, (int *)status));

@@ -153,6 +153,7 @@ API(MemPoolTrimTo)(CUmemoryPool handle, size_t bytes_to_keep) {
 }
 
 API(MemAllocFromPoolAsync)(CUdeviceptr *pointer, size_t size, CUmemoryPool pool_handle, CUstream handle) {
+    IF_INSTANT(*pointer = 1 << 20);
     ENTER;
     FIND(pool, MEMORY_POOL, pool_handle);
     FIND_STREAM(stream, handle);

@@ -371,6 +371,7 @@ def setup(
     peer_access: bool = True,
     memory_pools: bool = True,
     trace: bool = True,
+    instant: bool = False,
     loader: str = "level-zero-loader",
     validation: bool = True,
     npu: bool = False,
@@ -385,6 +386,7 @@ def setup(
     failing       a call that always fails, and its code
     memory_pools  False leaves the stream-ordered allocator exported but unsupported
     trace         False spares a benchmark the cost of tracing and counting calls
+    instant       CUDA, for benchmarks: launches, copies, records, waits and pool calls return at once
     loader        Level Zero: the component to take the real loader from
     validation    Level Zero: the loader's validation layer, with parameter validation
     npu           Level Zero: puts an NPU driver ahead of the GPU driver
@@ -403,6 +405,7 @@ def setup(
         "PEER_ACCESS": int(peer_access),
         "MEMORY_POOLS": int(memory_pools),
         "TRACE": int(trace),
+        "INSTANT": int(instant),
         **recipe.settings,
     }
     if version is not None:

@@ -188,13 +188,23 @@ class Runtime:
             self.orphans.clear()
         return state
 
+    def read_current(self) -> int:
+        """The driver's own word for what is current on this thread: a device, or a context."""
+        try:
+            thread = self.threads.state
+        except AttributeError:
+            thread = self.thread()
+        read = thread.read
+        if status := read():
+            raise self.driver.error("get_current", status)
+        return thread.cell[0]  # type: ignore[no-any-return]
+
     def current_index(self) -> int:
         if self.forked and self._device_at_fork is not None:
             return self._device_at_fork
-        thread = self.thread()
-        if status := thread.read():
-            raise self.driver.error("get_current", status)
-        current = thread.cell[0]
+        if self.count == 1:
+            return 0
+        current = self.read_current()
         if current in self.indices:
             return self.indices[current]
         index, is_lasting = self.driver.index_of(current)
@@ -233,7 +243,11 @@ class Runtime:
     def wait_for_device(self, index: int) -> None:
         guard = self.guard(index)
         # Another library's own context may be current on that device, beside the primary one.
-        if self.driver.no_context_status and self.current_index() == index:
+        if (
+            self.driver.no_context_status
+            and self.current_index() == index
+            and not (self.tracker and self.tracker.is_current(index))
+        ):
             self.check_wait(self.wait())
         with guard:
             self.check_wait(self.wait())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     from ..._backend.dlpack import Export
     from .recordings import Recording
     from .tracker import Tracker
+
+# Beside a driver's pool, only blocks up to the first size are cached, and up to the second in all.
+_SMALL_BLOCK, _SMALL_CACHE = 1 << 20, 16 << 20
+_BLOCK_COST = 1 << 16  # added to each block's size, so that the limit bounds their number too
 
 
 class Memory(Resource):
@@ -105,19 +110,28 @@ class DeviceMemory(Memory):
 
 
 class OrderedMemory(DeviceMemory):
-    """Allocated and freed in a stream's order, so that neither makes the host wait."""
+    """Allocated and freed in a stream's order, so that neither makes the host wait.
 
-    __slots__ = ("born", "exit", "home")
+    A freed block is kept for the next allocation on its stream if it is small, or if the driver has no pool.
+    """
+
+    __slots__ = ("born", "capacity", "exit", "home", "is_pooled")
+    is_pooled: bool
+    capacity: int  # of its block, for as long as that is to go to the cache; else 0
     home: Queue  # where it was allocated
     born: int  # in which batch
     exit: Queue  # where it is to be freed
 
-    def begin_on(self, queue: Queue) -> None:
+    def begin_on(self, queue: Queue, capacity: int, is_pooled: bool) -> None:
         self.home = self.exit = queue
-        self.born = 0
+        self.capacity, self.is_pooled = capacity, is_pooled
         self.count(self.nbytes)
-        queue.note([self])
-        self.born = self.noted
+        if queue.lasting:
+            self.born = self.noted = self.users[queue] = queue.batch or queue.open_batch()
+        else:
+            self.born = 0
+            queue.note([self])
+            self.born = self.noted
 
     def prepare_for(self, queue: Queue, recording: Recording | None) -> None:
         """Until its own stream reaches the allocation, the memory may still be somebody else's."""
@@ -133,6 +147,8 @@ class OrderedMemory(DeviceMemory):
         return self.address_known or not self.home.lasting
 
     def free_after(self, queue: Queue | None, chosen: bool) -> None:
+        if (queue is self.home or queue is None) and not self.address_known and self._close_into_cache():
+            return
         try:
             if queue:
                 if queue.index == self.index:
@@ -148,21 +164,46 @@ class OrderedMemory(DeviceMemory):
     def _can_go_now(self, queue: Queue) -> bool:
         """On a stream that may not last, the free is queued in this call or not at all."""
         is_wanted = self.holds > 1 or self.untracked or self.tracker.captures
-        return queue is self.exit and not (is_wanted or queue.is_capturing())
+        return self.is_pooled and queue is self.exit and not (is_wanted or queue.is_capturing())
+
+    def _close_into_cache(self) -> bool:
+        """`close` and `release` in one step, for the common case."""
+        tracker = self.tracker
+        device, capacity = tracker.devices[self.index], self.capacity
+        with atomically:
+            if self.holds != 1 or self.closed or tracker.captures or self.generation != device.generation:
+                return False
+            if not capacity or device.cached_bytes + capacity > device.cache_limit:
+                return False
+            self.closed, self.noted, self.holds = True, -1, 0
+            device.bytes_in_use -= self.counted
+            self.counted = 0
+        self._cache()
+        return True
+
+    def _cache(self) -> None:
+        tracker = self.tracker
+        device, capacity, self.capacity = tracker.devices[self.index], self.capacity, 0
+        device.cached_bytes += capacity + _BLOCK_COST
+        device.cached[self.exit, capacity].append(self)
+        tracker.runtime.quick_wait = take_slow_path  # `synchronize` empties the cache
 
     def release(self) -> None:
-        if self.untracked:
-            super().release()
-            return
+        tracker = self.tracker
         self.count(0)
-        if self.handle:
-            try:
+        if self.handle and self.capacity and not self.untracked:
+            device = tracker.devices[self.index]
+            if device.cached_bytes + self.capacity > device.cache_limit:
+                tracker.release_cached(self.index)
+            self._cache()
+        elif self.untracked or not self.is_pooled:
+            super().release()
+        elif self.handle:
+            with suppress(NotNow):
                 self.exit.visit(self._free_on, self.exit)
-            except NotNow:
-                pass
-        if self.handle:  # that stream is closed, captured or not ours to use
-            queue = self.tracker.default_queue(self.index)
-            queue.visit(self._free_on, queue)
+            if self.handle:  # that stream is closed, captured or not ours to use
+                queue = tracker.default_queue(self.index)
+                queue.visit(self._free_on, queue)
 
     def _free_on(self, queue: Queue) -> None:
         users = self.users
@@ -179,32 +220,6 @@ class OrderedMemory(DeviceMemory):
             raise
         if not queue.batch:
             queue.touch()
-
-
-class CachedMemory(OrderedMemory):
-    """The same over a driver with no pool. A freed block is kept for the next allocation on its stream."""
-
-    __slots__ = ("capacity",)
-
-    def __init__(self, tracker: Tracker, index: int, pointer: int, nbytes: int) -> None:
-        super().__init__(tracker, index, pointer, nbytes)
-        self.capacity = 0  # of its block, for as long as that is to go back to the cache
-
-    def _can_go_now(self, queue: Queue) -> bool:
-        return False
-
-    def release(self) -> None:
-        tracker, capacity, self.capacity = self.tracker, self.capacity, 0
-        if self.untracked or not capacity:
-            Memory.release(self)
-            return
-        self.count(0)
-        device = tracker.devices[self.index]
-        if device.cached_bytes + capacity > _cache_limit(tracker, self.index):
-            tracker.release_cached(self.index)
-        device.cached_bytes += capacity
-        device.cached.setdefault((self.exit, capacity), []).append(self)
-        tracker.runtime.quick_wait = take_slow_path  # `synchronize` empties the cache
 
 
 class Lease(Memory):
@@ -291,46 +306,66 @@ def allocate_on(queue: Queue, nbytes: int) -> Memory:
 
 def _allocate_ordered(queue: Queue, nbytes: int) -> Memory:
     tracker, index = queue.tracker, queue.index
-    backend = tracker.backend
-    if nbytes and backend.has_ordered_memory(index):
-        pointer = _ask(tracker, index, nbytes, backend.allocate_ordered, index, nbytes, queue.handle)
-        memory = OrderedMemory(tracker, index, pointer, nbytes)
-    elif backend.release_waits and 0 < nbytes <= _cache_limit(tracker, index) // 2:
-        memory = _allocate_cached(queue, nbytes)
-    else:
-        return allocate_device(tracker, index, nbytes)
+    device = tracker.devices[index]
+    step = 512 if nbytes < 4096 else 1 << nbytes.bit_length() - 4  # so that similar sizes share blocks
+    capacity = (nbytes + step - 1) & -step
+    blocks = device.cached.get((queue, capacity))
     try:
-        memory.begin_on(queue)
+        old = blocks.pop() if blocks else None
+    except IndexError:  # another thread took it
+        old = None
+    if old is None:
+        return _allocate_anew(queue, nbytes, capacity)
+    device.cached_bytes -= capacity + _BLOCK_COST
+    if queue is device.default and tracker.is_gone(old):  # no other stream outlives a reset
+        return _allocate_anew(queue, nbytes, capacity)
+    memory = OrderedMemory(tracker, index, old.handle, nbytes)
+    memory.users = users = old.users
+    try:
+        if len(users) > 1 or queue not in users:
+            for user, batch in list(users.items()):
+                user.precede(batch, queue)
+            memory.users = {}
+    except BaseException:
+        tracker.release(old)
+        raise
+    return _begun(memory, queue, capacity, old.is_pooled)
+
+
+def _allocate_anew(queue: Queue, nbytes: int, capacity: int) -> Memory:
+    tracker, index = queue.tracker, queue.index
+    backend, device = tracker.backend, tracker.devices[index]
+    is_pooled = backend.has_ordered_memory(index)
+    if is_pooled:
+        largest, limit = _SMALL_BLOCK, _SMALL_CACHE
+    else:  # a cache is worth having where a free would wait
+        total = tracker.runtime.properties(index).total_memory if backend.release_waits else 0
+        limit = (total or 0) // backend.CACHE_SHARE
+        largest = limit // 2
+    if capacity > largest:
+        capacity = 0
+    if not (nbytes and (is_pooled or capacity)):
+        return allocate_device(tracker, index, nbytes)
+
+    def allocate() -> Memory:
+        if is_pooled:
+            pointer = _ask(
+                tracker, index, nbytes, backend.allocate_ordered, index, capacity or nbytes, queue.handle
+            )
+        else:
+            pointer = _ask(tracker, index, nbytes, backend.allocate, index, capacity)
+        return _begun(OrderedMemory(tracker, index, pointer, nbytes), queue, capacity, is_pooled)
+
+    is_first, device.cache_limit = not device.cache_limit, limit  # which sets the pool up
+    return allocate() if is_pooled and not is_first else tracker.create(index, allocate)
+
+
+def _begun(memory: OrderedMemory, queue: Queue, capacity: int, is_pooled: bool) -> Memory:
+    try:
+        memory.begin_on(queue, capacity, is_pooled)
     except BaseException:
         memory.close()
         raise
-    return memory
-
-
-def _cache_limit(tracker: Tracker, index: int) -> int:
-    return (tracker.runtime.properties(index).total_memory or 0) // tracker.backend.CACHE_SHARE
-
-
-def _allocate_cached(queue: Queue, nbytes: int) -> CachedMemory:
-    tracker, index = queue.tracker, queue.index
-    device = tracker.devices[index]
-    step = max(512, 1 << nbytes.bit_length() >> 4)  # so that similar sizes share blocks
-    capacity = -(-nbytes // step) * step
-    try:
-        old = device.cached[queue, capacity].pop()
-    except LookupError:
-        ask = partial(_ask, tracker, index, nbytes, tracker.backend.allocate, index, capacity)
-        memory = tracker.create(index, lambda: CachedMemory(tracker, index, ask(), nbytes))
-    else:
-        device.cached_bytes -= capacity
-        try:
-            for user, batch in list(old.users.items()):
-                user.precede(batch, queue)
-        except BaseException:
-            tracker.release(old)
-            raise
-        memory = CachedMemory(tracker, index, old.handle, nbytes)
-    memory.capacity = capacity
     return memory
 
 

@@ -22,16 +22,20 @@ if TYPE_CHECKING:
 class Array:
     """Where an argument's bytes lie, who owns them, and which stream is producing them."""
 
-    __slots__ = ("index", "nbytes", "owner", "pointer", "producer", "__dict__")  # noqa: RUF023
-    memory: Memory | None = None  # if it is gpurt's own
-    library: Library | None = None  # if it is PyTorch's or CuPy's
-    is_contiguous = True
-    is_read_only = is_pageable = False
-    spare_streams: Sequence[object] = ()  # made for it, and needed until the call ends
-    # Its library goes on with `producer`. If not, that stream was only handed to it, as DLPack has it.
-    follows_producer = True
-    # Its library has streams that gpurt cannot reach, so the host must wait in their place.
-    needs_host_wait = False
+    __slots__ = (
+        *(
+            "argument",
+            "follows_producer",
+            "index",
+            "interface",
+            "is_contiguous",
+            "is_pageable",
+            "is_read_only",
+        ),
+        *("library", "memory", "nbytes", "needs_host_wait", "owner", "pointer", "producer", "spare_streams"),
+    )
+    argument: Any  # the pointer as a kernel's argument, once it has been one
+    spare_streams: Sequence[object]  # made for it, and needed until the call ends
 
     def __init__(
         self, pointer: int, nbytes: int, index: int | None, owner: object, producer: Queue | None = None
@@ -41,6 +45,15 @@ class Array:
         self.index = index  # None on the host
         self.owner = owner
         self.producer = producer
+        self.memory: Memory | None = None  # if it is gpurt's own
+        self.library: Library | None = None  # if it is PyTorch's or CuPy's
+        self.interface: object = None  # its `__cuda_array_interface__`, if that tells all
+        self.is_contiguous = True
+        self.is_read_only = self.is_pageable = False
+        # Its library goes on with `producer`. If not, that stream was only handed to it, as DLPack has it.
+        self.follows_producer = True
+        # Its library has streams that gpurt cannot reach, so the host must wait in their place.
+        self.needs_host_wait = False
 
 
 def holds_objects(view: memoryview) -> bool:
@@ -97,6 +110,8 @@ def from_array_interface(thing: object, interface: Any, tracker: Tracker, what: 
     array.index = index = tracker.runtime.current_index() if is_empty else device_of(pointer, tracker, what)
     if stream is not None:
         array.producer = tracker.queue_of(stream, index)
+    if not sized and type(interface) is dict:
+        array.interface = interface.copy()
     return array
 
 

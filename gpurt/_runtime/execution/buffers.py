@@ -220,8 +220,7 @@ class Buffer(Owner, Exporter):
 def buffer_over(memory: Memory, pointer: int, nbytes: int, whole: Buffer | None = None) -> Buffer:
     """A view of `whole`, or else the buffer that owns the memory."""
     buffer = _new(Buffer)
-    if whole is None:
-        buffer._owned = memory
+    buffer._owned = memory if whole is None else None
     buffer._memory = memory
     buffer._pointer = pointer
     buffer._nbytes = nbytes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..._core.errors import Error
@@ -9,6 +10,7 @@ from .lifetimes import Resource
 from .waiting import poll, takes_signals
 
 if TYPE_CHECKING:
+    from .arrays import Array
     from .recordings import Recording
     from .stream_state import Queue
     from .tracker import Tracker
@@ -19,7 +21,7 @@ _POOL_SIZE = 64
 class EventState(Resource):
     """One of the driver's events. Making one is slow, so the tracker keeps a few for the next caller."""
 
-    __slots__ = ("number", "pool", "queue", "recording", "timing")
+    __slots__ = ("again", "number", "pool", "queue", "recording", "timing")
 
     def __init__(self, tracker: Tracker, index: int, handle: int, timing: bool) -> None:
         super().__init__(tracker, index, handle)
@@ -29,14 +31,23 @@ class EventState(Resource):
         self.number = 0
         self.queue: Queue | None = None
         self.recording: Recording | None = None
+        self.again: Callable[[], int | None] | None = None  # records it on `queue`, once that has been needed
 
     def recycle(self) -> None:
         pool = self.pool
         if pool is not None and len(pool) < _POOL_SIZE:
-            self.number, self.queue = 0, None
+            self.number, self.queue, self.again = 0, None, None
             pool.append(self)
         else:
             self.close()
+
+    def record_again(self, queue: Queue) -> None:
+        """On the queue of its latest record, whose device is current."""
+        again = self.again
+        if again is None:
+            again = self.again = self.tracker.backend.prepare_record(self.handle, queue.handle)
+        if status := again():
+            raise self.tracker.backend.record_error(status)
 
     def is_done(self) -> bool:
         tracker = self.tracker
@@ -76,12 +87,13 @@ class BorrowedEventState(EventState):
 class Mark:
     """An event behind one of a queue's batches, and what must live until the queue gets there."""
 
-    __slots__ = ("batch", "event", "held")
+    __slots__ = ("arrays", "batch", "event", "held")
 
     def __init__(self, batch: int, event: EventState) -> None:
         self.batch = batch
         self.event = event
         self.held: list[object] = []
+        self.arrays: dict[int, Array] | None = None  # as they were read from what it holds, by that one's id
 
     def __del__(self) -> None:
         try:

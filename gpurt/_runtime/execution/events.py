@@ -49,8 +49,13 @@ class Event(Owner):
     _state: EventState | None  # None once it is closed, when the state may be another event's
 
     def __init__(self, device: DeviceLike = None, *, enable_timing: bool = False) -> None:
-        runtime, index = self._api.locate(device)
-        self._tracked_by = tracker = tracker_of(runtime)
+        runtime = self._api.runtime
+        if device is None and (tracker := runtime.tracker) and not runtime.forked:
+            index = runtime.current_index()
+        else:
+            runtime, index = self._api.locate(device)
+            tracker = tracker_of(runtime)
+        self._tracked_by = tracker
         self._index = index
         self._state = tracker.take_event(index, True if enable_timing else False)  # noqa: SIM210
 
@@ -116,9 +121,13 @@ class Event(Owner):
             >>> gpurt.Event().record(gpurt.Stream())
         """
         state = self._state
-        if state and isinstance(stream, Stream) and stream._queue is state.queue and stream._queue.direct:
-            queue = stream._queue
-            queue.tracker.backend.record_event(state.handle, queue.handle)
+        if (
+            state
+            and isinstance(stream, Stream)
+            and (queue := stream._queue) is state.queue
+            and (queue.direct or queue.is_plain())
+        ):
+            state.record_again(queue)
             state.number = _next_record()
             if not queue.batch:
                 queue.touch()
@@ -127,7 +136,7 @@ class Event(Owner):
         queue = queue_for(stream, state.tracker, state.index)
         if queue.index != state.index:
             queue.require_device(state, "the event")
-        if queue.direct or queue.is_plain():
+        if queue.direct or (queue.lasting and queue.is_plain()):
             state.tracker.backend.record_event(state.handle, queue.handle)
             recording = None
         else:
@@ -136,6 +145,7 @@ class Event(Owner):
                 state.pool = None
             queue.call(state.tracker.backend.record_event, state.handle, queue.handle)
         state.number, state.queue, state.recording = _next_record(), None if recording else queue, recording
+        state.again = None
         queue.touch()
 
     def query(self) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ..._backend import dlpack, host_memory
 from ..._core import PACKAGE
 from ..._core.arguments import MAX_ADDRESS, MAX_SIZE, integer
-from .allocations import BorrowedMemory, Memory
+from .allocations import Memory, PinnedMemory
 from .lifetimes import Hold, atomically
 from .stream_state import order
 
@@ -50,12 +50,11 @@ class Exporter:
         return {"version": 3, "shape": shape, "typestr": typestr, "data": data, "stream": None}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        """DLPack's type and number of the device."""
+        """DLPack's type and number of the device. PyTorch and JAX take pinned memory only as the CPU's."""
         memory = self._layout()[0]._memory
-        facts = memory.tracker.facts
-        if not memory.on_host:
-            return facts.dlpack_device_types[0], memory.index
-        return dlpack.CPU if isinstance(memory, BorrowedMemory) else facts.dlpack_pinned_type, 0
+        return (
+            (dlpack.CPU, 0) if memory.on_host else (memory.tracker.facts.dlpack_device_types[0], memory.index)
+        )
 
     def __dlpack__(
         self,
@@ -72,9 +71,9 @@ class Exporter:
         buffer, dtype, shape = self._layout()
         memory, device = buffer._memory, self.__dlpack_device__()
         if dl_device is not None and tuple(dl_device) != device:
-            if not (memory.on_host and tuple(dl_device) == (dlpack.CPU, 0)):
+            device = (memory.tracker.facts.dlpack_pinned_type, 0)
+            if not (isinstance(memory, PinnedMemory) and tuple(dl_device) == device):
                 raise BufferError(f"this is on {buffer.device}, and cannot be shared with another: copy() it")
-            device = (dlpack.CPU, 0)
         if copy:
             raise BufferError("gpurt shares its memory and makes no copy: copy the array that you get")
         if memory.on_host or memory.tracker.facts.dlpack_default_stream is None:

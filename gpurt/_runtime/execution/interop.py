@@ -72,6 +72,19 @@ def read_dlpack(thing: object, tracker: Tracker, stream: StreamLike, what: str) 
     return array
 
 
+def recall(queue: Queue, thing: Any) -> Array | None:
+    """An array that a kernel took in a foreign queue's open batch, which holds it, if it is unchanged."""
+    for mark in queue.marks[-1:]:
+        if mark.arrays and mark.batch == queue.batch and (array := mark.arrays.get(id(thing))):
+            return array if thing.__cuda_array_interface__ == array.interface else None
+    return None
+
+
+def _remember(queue: Queue, arrays: Sequence[Array]) -> None:
+    for mark in queue.marks[-1:]:
+        mark.arrays = {id(each.owner): each for each in arrays if each.interface}
+
+
 def submit(
     queue: Queue,
     action: Callable[[int], object],
@@ -129,6 +142,8 @@ def submit(
         queue.call(action, queue.handle)
     else:
         _run(queue, action, resources, keep, wait)
+        if keep and code and not (queue.lasting or elsewhere):
+            _remember(queue, arrays)
     if not wait:
         for follower in followers:
             order(queue, follower, captured=bool(recording))

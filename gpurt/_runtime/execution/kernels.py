@@ -13,7 +13,7 @@ from ..._core.device_spec import DeviceSpec
 from ..._core.errors import Error, InvalidDeviceError
 from .arrays import Array, holds_objects
 from .buffers import Buffer
-from .interop import own_array, read_array, read_dlpack, submit
+from .interop import own_array, read_array, read_dlpack, recall, submit
 from .lifetimes import Owner, Resource
 from .streams import Stream, StreamLike, queue_for
 from .tracker import Tracker
@@ -191,9 +191,7 @@ class Kernel:
         """
         loaded = self._loaded
         tracker, index = loaded.tracker, loaded.index
-        if isinstance(stream, Stream) and stream._queue.direct and stream._queue.tracker is tracker:
-            queue = stream._queue
-        else:
+        if not (type(stream) is Stream and (queue := stream._queue).direct and queue.tracker is tracker):
             queue = queue_for(stream, tracker, index)
         blocks = (grid, 1, 1) if type(grid) is int and 0 < grid <= self._grid[0] else self._grid_of(grid)
         threads = (block, 1, 1) if type(block) is int and 0 < block <= self._row else self._block_of(block)
@@ -213,10 +211,14 @@ class Kernel:
                     is_noted = False
                 addresses.append(argument._address)
                 sizes.append(_POINTER_SIZE)
-            elif type(argument) in _scalars:
-                offset, size = _scalars[type(argument)]
+            elif scalar := _scalars.get(type(argument)):
+                offset, size = scalar
                 addresses.append(id(argument) + offset if offset else _address_of(argument))  # type: ignore[arg-type]
                 sizes.append(size)
+            elif array := recall(queue, argument):
+                converted.append((array.argument, array))
+                addresses.append(_address_of(array.argument))
+                sizes.append(_POINTER_SIZE)
             else:
                 value, array = pair = self._convert(argument, len(sizes), stream)
                 converted.append(pair)
@@ -230,8 +232,10 @@ class Kernel:
         launch = tracker.backend.launch
         if is_noted and (queue.direct or queue.is_plain()):
             launch(self._handle, blocks, threads, shared_memory, addresses, sizes, queue.handle)
-            if queue.batch != batch:  # another thread ended the batch meanwhile
-                queue.note([loaded, *(each._memory for each in args if type(each) is Buffer)])
+            # Another thread may have ended the batch meanwhile.
+            if not (queue.batch == batch if queue.direct else queue.extend(batch)):
+                buffers = [each._memory for each in args if type(each) is Buffer]
+                queue.note([loaded, *buffers], [array.owner for _, array in converted if array])
             return
         if queue.index != index:
             queue.require_device(loaded, "the kernel")
@@ -270,11 +274,11 @@ class Kernel:
         """A ctypes object that holds an argument's value, and its array if it is one."""
         if argument is None:
             return host.pointer_value(), None
-        if isinstance(argument, host.VALUE_TYPES):
-            host.learn_scalar(argument)
-            return argument, None
         tracker, what = self._loaded.tracker, self._names[position]
         array = read_array(argument, tracker, stream, what, sized=False)
+        if array is None and isinstance(argument, host.VALUE_TYPES):
+            host.learn_scalar(argument)
+            return argument, None
         if array is None:
             try:
                 view = memoryview(argument)
@@ -290,7 +294,8 @@ class Kernel:
                     raise _in_host_memory(what)
                 host.learn_scalar(argument, view)
                 return host.bytes_value(view), None
-        return host.pointer_value(array.pointer), self._reachable(array, position)
+        array.argument = host.pointer_value(array.pointer)
+        return array.argument, self._reachable(array, position)
 
     def _reachable(self, array: Array, position: int) -> Array:
         if array.index is None:

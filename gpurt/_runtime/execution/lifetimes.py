@@ -184,9 +184,9 @@ class Owner:
 
     def __del__(self) -> None:
         try:
-            if not self._owned.closed:
-                self._owned.close()
-        except (AttributeError, Error):  # it owns nothing, or there is nobody to tell
+            if (owned := self._owned) and not owned.closed:
+                owned.close()
+        except (AttributeError, Error):  # its constructor failed, or there is nobody to tell
             pass
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:

@@ -35,7 +35,7 @@ class Queue(Resource):
 
     __slots__ = (
         *("batch", "direct", "finished", "guard", "identity", "latest", "lender", "marks", "needs_device"),
-        *("recording", "shared", "visitors"),
+        *("recording", "shared", "visitors", "asks_capture"),
     )
     closed_message = "the stream is closed"
     lasting = True
@@ -46,6 +46,7 @@ class Queue(Resource):
         self.identity = (tracker, index, handle)  # every device's default stream has the handle 0
         self.needs_device = tracker.backend.needs_device(handle)
         self.shared = shared  # whether another library may queue work here, or capture it
+        self.asks_capture = tracker.backend.prepare_is_capturing(handle)
         self.lender: Any = None  # PyTorch's object for it, if it is one of PyTorch's own
         self.recording: Recording | None = None  # only of gpurt's own capture
         self.batch = 0  # the open one, if any
@@ -64,14 +65,13 @@ class Queue(Resource):
 
     def is_plain(self) -> bool:
         """Whether a bare call to the driver, as things stand, would simply queue work here."""
-        tracker = self.tracker
+        tracker, asks_capture = self.tracker, self.asks_capture
         return not (
             self.closed
             or self.recording
             or tracker.runtime.forked
-            or not self.lasting
-            or (self.needs_device and not tracker.backend.is_current(self.index))
-            or (self.shared and tracker.backend.is_capturing(self.handle))
+            or (self.needs_device and not tracker.is_current(self.index))
+            or (self.shared and asks_capture())
         )
 
     def share(self) -> int:
@@ -101,7 +101,7 @@ class Queue(Resource):
 
     def call(self, action: Callable[..., Result], *arguments: object) -> Result:
         """Make a call that names this stream, with its device current if the driver needs that."""
-        if self.needs_device and not self.tracker.backend.is_current(self.index):
+        if self.needs_device and not self.tracker.is_current(self.index):
             with self.guard:
                 return action(*arguments)
         return action(*arguments)
@@ -110,7 +110,7 @@ class Queue(Resource):
         """Whether anyone captures this stream, or one that it would wait for."""
         if self.recording or not self.shared:
             return bool(self.recording)
-        return self.call(self.tracker.backend.is_capturing, self.handle)
+        return self.call(self.asks_capture) if self.needs_device else self.asks_capture()
 
     def capture(self) -> Recording | None:
         """The capture that work here would join, whoever began it."""
@@ -133,6 +133,10 @@ class Queue(Resource):
         self.tracker.add_busy(self)
         return batch
 
+    def extend(self, batch: int) -> bool:
+        """Whether work that has just been queued is in a batch that was open before, and needs no noting."""
+        return self.batch == batch
+
     def seal(self) -> int:
         """End the open batch. Whatever is queued or waited for next covers the batch that this gives."""
         with atomically:
@@ -145,12 +149,12 @@ class Queue(Resource):
         for resource in resources:
             resource.add_user(self, batch)
         if keep:
-            self.keep(keep)
+            self.keep(keep, self._add_mark)
 
-    def keep(self, things: Sequence[object]) -> int:
+    def keep(self, things: Sequence[object], add_mark: Callable[[], Mark]) -> int:
         """Hold these until the work so far is done, and give its batch."""
         try:
-            mark = self.call(self._add_mark)
+            mark = self.call(add_mark)
         except BaseException:  # the work is queued, and must not be forgotten
             batch, backend = self.seal(), self.tracker.backend
             self.call(backend.relaxed, backend.synchronize_stream, self.handle)
@@ -161,8 +165,11 @@ class Queue(Resource):
         return mark.batch
 
     def _add_mark(self) -> Mark:
+        return self._record_mark(self.seal())
+
+    def _record_mark(self, batch: int) -> Mark:
         tracker = self.tracker
-        mark = Mark(self.seal(), tracker.take_event(self.index, False))
+        mark = Mark(batch, tracker.take_event(self.index, False))
         tracker.backend.record_event(mark.event.handle, self.handle)
         self.marks.append(mark)
         tracker.watch(self)
@@ -173,6 +180,8 @@ class Queue(Resource):
         position = bisect_left(marks, batch, key=_batch_of)
         for mark in marks[position : position + 1] + marks[-1:]:  # other threads may have moved them
             if mark.batch >= batch:
+                if mark.batch == self.batch:  # or later work could move it
+                    self.seal()
                 return mark
         return None
 
@@ -220,6 +229,8 @@ class Queue(Resource):
         marks, is_done, batch = self.marks, self.tracker.backend.event_done, self.finished
         position = bisect_left(marks, batch + 1, key=_batch_of)
         while position + spare < len(marks) and (found := marks[position : position + 1]):
+            if found[0].batch == self.batch:
+                self.seal()
             if not is_done(found[0].event.handle):
                 break
             position, batch = position + 1, found.pop().batch
@@ -332,18 +343,42 @@ class Queue(Resource):
 class ForeignQueue(Queue):
     """A stream whose owner may destroy it after any call, and whose handle may then mean another.
 
-    So its handle is used only in a call that names it, and each batch gets its mark at once.
+    So its handle is used only in a call that names it, and each batch gets its mark at once. Work that
+    needs nothing new held joins that batch, and records the same mark again.
     """
 
-    __slots__ = ()
+    __slots__ = ("asks_device",)
+    asks_device: Callable[[], int | None]
     lasting = False
 
+    def is_plain(self) -> bool:
+        if not Queue.is_plain(self):
+            return False
+        for mark in self.marks[-1:]:  # as in `rejoin`
+            self.tracker.backend.wait_for_event(self.handle, mark.event.handle)
+        return True
+
+    def extend(self, batch: int) -> bool:
+        for mark in self.marks[-1:]:
+            if mark.batch == batch == self.batch:
+                mark.event.record_again(self)
+                return self.batch == batch
+        return False
+
     def note(self, resources: Sequence[Resource], keep: Sequence[object] = ()) -> None:
-        if resources or keep:
-            self.open_batch()
-            batch = self.keep(keep)
-            for resource in resources:
-                resource.add_user(self, batch)
+        if not (resources or keep):
+            return
+        batch, last = self.batch, self.marks[-1:]
+        if keep or not last or last[0].held or not self.call(self.extend, batch):
+            batch = self.keep(keep, self._begin_marked_batch)
+        for resource in resources:
+            resource.add_user(self, batch)
+
+    def _begin_marked_batch(self) -> Mark:
+        with atomically:
+            self.batch = self.latest = batch = _last_batch[0] = _last_batch[0] + 1
+        self.tracker.add_busy(self)
+        return self._record_mark(batch)
 
     def visit(self, action: Callable[..., Result], *arguments: object) -> None:
         return None
@@ -366,6 +401,9 @@ class ThreadQueue(ForeignQueue):
 
     def for_this_thread(self) -> Queue:
         return self.tracker.thread_queue(self.index)
+
+    def is_plain(self) -> bool:
+        return False  # a short cut may have come by another thread's queue
 
     def rejoin(self) -> None:
         pass

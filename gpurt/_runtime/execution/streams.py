@@ -216,8 +216,8 @@ class Stream(Owner):
             >>> stream = gpurt.Stream()
             >>> stream.close()
         """
-        if owned := getattr(self, "_owned", None):
-            owned.close()
+        if self._owned:
+            self._owned.close()
 
     def __cuda_stream__(self) -> tuple[int, int]:
         """The protocol by which cuda.core, CuPy and PyTorch borrow a stream."""
@@ -273,7 +273,7 @@ def only_in_capture() -> Error:
 
 def borrow(queue: Queue, lender: object = None) -> Stream:
     stream = Stream.__new__(Stream)
-    stream._queue, stream._lender = queue, lender
+    stream._queue, stream._lender, stream._owned = queue, lender, None
     return stream
 
 
@@ -301,8 +301,8 @@ def queue_for(stream: Any, tracker: Tracker, index: int) -> Queue:
         queue = tracker.queue_of(stream, index)
     elif (role := ROLES[type(stream)])[1] == "stream":
         queue = library(role[0], tracker).queue(stream, index)
-    elif hasattr(stream, "__cuda_stream__"):
-        queue = _queue_of_foreign(stream, tracker, index)
+    elif (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
+        queue = _queue_of_foreign(stream, protocol, tracker, index)
     else:
         try:
             handle = integer(stream, "a stream's handle", 0, MAX_ADDRESS)
@@ -355,13 +355,12 @@ def tracker_for(api: Locator, tracker: Tracker, what: str) -> Tracker:
     return tracker
 
 
-def _queue_of_foreign(stream: Any, tracker: Tracker, index: int) -> Queue:
+def _queue_of_foreign(stream: Any, protocol: Any, tracker: Tracker, index: int) -> Queue:
     if not tracker.facts.has_cuda_protocols:
         raise InvalidDeviceError(
             f"__cuda_stream__ names a CUDA or HIP stream, which {tracker.runtime.platform.name} cannot use"
         )
-    answer = stream.__cuda_stream__
-    answer = answer() if callable(answer) else answer  # it began as an attribute
+    answer = protocol() if callable(protocol) else protocol  # it began as an attribute
     if not (isinstance(answer, tuple) and len(answer) == 2 and answer[0] == 0):
         raise TypeError(f"__cuda_stream__ must give (0, handle), not {answer!r}")
     handle = answer[1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import sleep
@@ -22,6 +22,7 @@ from .stream_state import ForeignQueue, NotNow, Queue, ThreadQueue, ThreadQueues
 from .waiting import takes_signals
 
 if TYPE_CHECKING:
+    from .allocations import OrderedMemory
     from .streams import Stream
 
 Result = TypeVar("Result")
@@ -49,7 +50,7 @@ class DeviceState:
 
     __slots__ = (
         *("backlog", "backlog_bytes", "busy", "bytes_in_use", "cached", "cached_bytes", "default", "events"),
-        *("generation", "peak"),
+        *("cache_limit", "generation", "peak"),
     )
 
     def __init__(self, generation: int = 0) -> None:
@@ -58,7 +59,9 @@ class DeviceState:
         self.busy: OrderedDict[Queue, None] = OrderedDict()  # all with unfinished batches, and some more
         self.events: tuple[list[EventState], ...] = ([], [])  # spare ones: plain, and with timing
         self.backlog: deque[Resource] = deque()  # their release would wait for the whole device
-        self.cached: dict[tuple[Queue, int], list[Resource]] = {}  # freed blocks, where there is no pool
+        # Freed blocks of `malloc_async`, by stream and size.
+        self.cached: defaultdict[tuple[Queue, int], list[OrderedMemory]] = defaultdict(list)
+        self.cache_limit = 0
         self.backlog_bytes = self.cached_bytes = self.bytes_in_use = self.peak = 0
 
     def forget_if_idle(self, queue: Queue) -> None:
@@ -92,8 +95,10 @@ class Tracker:
         self.recordings: dict[int | None, Recording] = {}  # anyone's, by the driver's number
         self.untidy = False  # whether `tidy` may have something to do
         self.has_forked = False
-        self._foreign_queues: dict[tuple[int, int], Queue] = {}
+        self._foreign_queues: dict[int, ForeignQueue] = {}
         self._threads = threading.local()
+        self._thread_states = runtime.threads
+        self._readings: dict[int, int] = {}  # what a thread reads while each device is current
         self._events_need_device = self.backend.needs_device(None)
         self._watched: OrderedDict[Queue, None] = OrderedDict()  # those with marks
         self._polls_now = False
@@ -149,13 +154,15 @@ class Tracker:
             return known
         if self.runtime.forked:
             self.runtime.require_driver()
-        actual = backend.stream_device(handle) if ask else None  # the handle may mean a new stream by now
-        key = (index if actual is None else actual, handle)
-        queue = self._foreign_queues.get(key)
-        if queue is None:
+        queue = self._foreign_queues.get(handle)
+        asks_device = queue.asks_device if queue else backend.prepare_stream_device(handle)
+        if ask and (actual := asks_device()) is not None:  # the handle may mean a new stream by now
+            index = actual
+        if queue is None or queue.index != index:
             if len(self._foreign_queues) > _MAX_FOREIGN_QUEUES:
                 self._foreign_queues.clear()  # two queues for one stream are only a little slower
-            queue = self._foreign_queues[key] = ForeignQueue(self, *key, shared=True)
+            queue = self._foreign_queues[handle] = ForeignQueue(self, index, handle, shared=True)
+            queue.asks_device = asks_device
         return queue
 
     def take_event(self, index: int, timing: bool) -> EventState:
@@ -182,9 +189,22 @@ class Tracker:
             raise
         return resource
 
+    def is_current(self, index: int) -> bool:
+        """Whether a guard for this device would change nothing. It takes a third of a guard's time."""
+        try:
+            thread, wanted = self._thread_states.state, self._readings[index]
+        except (AttributeError, KeyError):
+            with self.guard(index):
+                self._readings[index] = self.runtime.read_current()
+            return False
+        read = thread.read
+        if status := read():
+            raise self.runtime.driver.error("get_current", status)
+        return thread.cell[0] == wanted  # type: ignore[no-any-return]
+
     def ask(self, index: int, action: Callable[..., Result], *arguments: object) -> Result:
         """Query or wait for events, which would otherwise break a capture, even in another thread."""
-        if self._events_need_device and not self.backend.is_current(index):
+        if self._events_need_device and not self.is_current(index):
             with self.guard(index):
                 return self.backend.relaxed(action, *arguments)
         return self.backend.relaxed(action, *arguments)
@@ -254,6 +274,7 @@ class Tracker:
             # On HIP this wait would break the captures on every device.
             if self.captures or any(queue.is_capturing() for queue in ambient):
                 raise self.cannot_wait()
+            self.release_cached(index)
             batches = [(queue, queue.seal()) for queue in list(device.busy)]
             if takes_signals():
                 self._outlast(ambient, batches)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
-from typing import TYPE_CHECKING, Any
+from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
+from typing import TYPE_CHECKING
 
 from ..._backend.execution import Dim3
 from ..._backend.host_memory import made
@@ -88,12 +88,12 @@ class HipExecution(UserObjectExecution):
     table = FUNCTIONS
     memory_pools_attribute = hipDeviceAttributeMemoryPoolsSupported
     device_pointer = c_void_p
+    checks_each_launch = True
 
     def __init__(self, driver: HipDriver) -> None:
         super().__init__(driver)
         self._hip = driver
         self._images: dict[int, CodeObjects] = {}
-        self._get_device: Any = driver.api.prepare("get_current")
         count = c_int()
         driver.api.count(count)
         self._has_one_device = count.value == 1
@@ -106,12 +106,6 @@ class HipExecution(UserObjectExecution):
 
     def needs_device(self, stream: int | None) -> bool:
         return not self._has_one_device
-
-    def is_current(self, index: int) -> bool:
-        current = c_int()
-        if status := self._get_device(byref(current)):
-            raise self.driver.error("get_current", status)
-        return current.value == index
 
     def has_user_objects(self) -> bool:
         return self._has_user_objects

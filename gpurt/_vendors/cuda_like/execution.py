@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_float, c_int, c_uint64, c_void_p
+from functools import partial
 from struct import Struct
 from typing import TYPE_CHECKING, Any
 
 from ..._backend.bindings import Bindings
 from ..._backend.execution import Dim3, Execution
-from ..._backend.host_memory import created, made
+from ..._backend.host_memory import cell_of, created, made
 from ..._core.errors import OutOfMemoryError
 from .driver import CU_STREAM_CAPTURE_MODE_RELAXED
 from .statuses import CUDA_ERROR_INVALID_VALUE
@@ -50,6 +51,7 @@ class CudaLikeExecution(Execution):
     host_memory_type: int
     device_pointer: Any  # its C type
     release_waits = True
+    checks_each_launch = False  # whether `prepare_launch` is needed with no shared memory too
 
     def __init__(self, driver: CudaLikeDriver) -> None:
         self.driver = driver
@@ -57,6 +59,7 @@ class CudaLikeExecution(Execution):
         self._ordered_memory: dict[int, bool] = {}
         self._launch = self._bare("launch")
         self._record = self._bare("record_event")
+        self._wait_for_event = self._bare("wait_for_event")
         self._copy = self._bare("copy")
         self._fill = self._bare("fill")
         self._query_stream = self._bare("query_stream")
@@ -125,7 +128,8 @@ class CudaLikeExecution(Execution):
             raise self.api.error("record_event", status)
 
     def wait_for_event(self, stream: int, event: int) -> None:
-        self.api.wait_for_event(stream, event, 0)
+        if status := self._wait_for_event(_pointer(stream), _pointer(event), 0):
+            raise self.api.error("wait_for_event", status)
 
     def event_done(self, event: int) -> bool:
         status = self._query_event(_pointer(event))
@@ -220,11 +224,13 @@ class CudaLikeExecution(Execution):
         sizes: Sequence[int],
         stream: int,
     ) -> None:
-        self.prepare_launch(kernel, grid, block, shared_memory)
+        if shared_memory or self.checks_each_launch:
+            self.prepare_launch(kernel, grid, block, shared_memory)
         packed = _address_lists[len(addresses)](*addresses) if addresses else None
         x, y, z = grid
         width, height, depth = block
-        status = self._launch(
+        launch = self._launch  # Python is slow to call an attribute that is no method
+        status = launch(
             _pointer(kernel), x, y, z, width, height, depth, shared_memory, _pointer(stream), packed, None
         )
         if status:
@@ -248,17 +254,27 @@ class CudaLikeExecution(Execution):
         finally:
             self.api.discard("destroy_recording", recording)
 
-    def is_capturing(self, stream: int) -> bool:
+    def prepare_is_capturing(self, stream: int) -> Callable[[], bool]:
         if not self._tells_captures:
-            return False
-        state = c_int()
-        if status := self._is_capturing(_pointer(stream), byref(state)):
-            # The default stream declines while a blocking stream is captured, since using it would end that.
-            if status != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
-                raise self.api.error("is_capturing", status)
-            self.driver.forget_failure(status)
-            return True
-        return state.value != 0
+            return super().prepare_is_capturing(stream)
+        state = (c_int * 1)()  # threads may share it, since they all ask about one stream
+        ask, cell = partial(self._is_capturing, _pointer(stream), byref(state)), cell_of(state)
+
+        def is_capturing() -> bool:
+            status = ask()
+            return self._is_implicated(status) if status else bool(cell[0])
+
+        return is_capturing
+
+    def _is_implicated(self, status: int) -> bool:
+        """The default stream declines while a blocking stream is captured, since using it would end that."""
+        if status != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+            raise self.api.error("is_capturing", status)
+        self.driver.forget_failure(status)
+        return True
+
+    def is_capturing(self, stream: int) -> bool:
+        return self._tells_captures and self.prepare_is_capturing(stream)()
 
     def launch_graph(self, graph: int, stream: int) -> None:
         self.api.launch_graph(graph, stream)

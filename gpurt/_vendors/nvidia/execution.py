@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from ctypes import (
     POINTER,
     addressof,
@@ -18,10 +19,11 @@ from ctypes import (
     create_string_buffer,
     sizeof,
 )
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..._backend.execution import Dim3, with_build_log
-from ..._backend.host_memory import made
+from ..._backend.host_memory import cell_of, created, made
 from ..._core.errors import DriverError, NotSupportedError
 from ..cuda_like.execution import CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CudaLikeExecution
 from ..cuda_like.statuses import CUDA_ERROR_INVALID_VALUE
@@ -117,20 +119,28 @@ class DriverApiExecution(CudaLikeExecution):
         self._kernels: dict[int, set[int]] = {}
         self._devices_of_contexts: dict[int, int] = {}  # the primary ones
         self._limits_lock = threading.RLock()
-        self._get_current: Any = driver.api.prepare("get_current")
         self._stream_context = self._bare("stream_context")
 
-    def is_current(self, index: int) -> bool:
-        context = c_void_p()
-        if status := self._get_current(byref(context)):
-            raise self.driver.error("get_current", status)
-        return context.value == self.driver.context(index)
+    def prepare_record(self, event: int, stream: int) -> Callable[[], int | None]:
+        return partial(self._record, _pointer(event), _pointer(stream))
+
+    def record_error(self, status: int) -> Exception:
+        return self.api.error("record_event", status)
+
+    def prepare_stream_device(self, stream: int) -> Callable[[], int | None]:
+        context = (c_void_p * 1)()
+        ask, cell = partial(self._stream_context, _pointer(stream), byref(context)), cell_of(context)
+        devices = self._devices_of_contexts
+
+        def stream_device() -> int | None:
+            if status := ask():
+                raise self.api.error("stream_context", status)
+            return devices[cell[0]] if cell[0] in devices else self.stream_device(stream)
+
+        return stream_device
 
     def ask_stream_device(self, stream: int) -> int | None:
-        handle = c_void_p()
-        if status := self._stream_context(_pointer(stream), byref(handle)):
-            raise self.api.error("stream_context", status)
-        context = handle.value or 0
+        context = created(self.api.stream_context, stream)
         if context in self._devices_of_contexts:
             return self._devices_of_contexts[context]
         self.api.push_context(context)
@@ -277,4 +287,4 @@ def _pointer_question() -> tuple[Any, Any, Any]:
     """Four ints, for two attributes and their values, and the arguments that point to them."""
     cells = (c_int * 4)(CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
     places = (c_void_p * 2)(*(addressof(cells) + position * sizeof(c_int) for position in (2, 3)))
-    return memoryview(cells).cast("B").cast("i"), byref(cells), byref(places)
+    return cell_of(cells), byref(cells), byref(places)
