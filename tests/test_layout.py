@@ -20,6 +20,7 @@ VENDOR_FOLDERS = tuple(f"gpurt._vendors.{row.vendor}" for row in PLATFORMS.value
 MAY_NAME_A_VENDOR = (
     *("gpurt._vendors", "gpurt._core.platforms", "gpurt._report.wheel", "gpurt._simulation.catalogue"),
     *("gpurt.toolchain", "gpurt.torch", *(f"gpurt.{name}" for name in PLATFORMS)),
+    *("gpurt._api.compiling", "gpurt._backend.rtc"),  # "cuda" is a language too
 )
 
 

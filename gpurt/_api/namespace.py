@@ -21,8 +21,9 @@ _EXECUTION = """
     Buffer Event Graph Stream buffer_stats capture copy current_stream default_stream load_module malloc
     malloc_async malloc_host memset set_stream stream
 """.split()
+_COMPILING = ["compile_module"]
 _VALUES = """
-    DeviceSpec DriverError Error ForkError InvalidDeviceError NotAvailableError NotSupportedError
+    CompileError DeviceSpec DriverError Error ForkError InvalidDeviceError NotAvailableError NotSupportedError
     OutOfMemoryError Properties
 """.split()
 # These two are the top level's alone.
@@ -44,6 +45,10 @@ def _load(name: str, platform: str | None) -> Any:
             from . import execution
 
             return execution.export(name, platform)
+        if name in _COMPILING:
+            from . import compiling
+
+            return compiling.export(name, platform)
         if name in _VALUES:
             from . import values
 
@@ -63,12 +68,12 @@ def _load_submodule(name: str) -> None:
         if name == "testing":
             from ..testing import simulate  # noqa: F401
         else:
-            from ..toolchain import find_compiler  # noqa: F401
+            from ..toolchain import __all__  # noqa: F401
 
 
 def populate(namespace: dict[str, Any], platform: str | None) -> None:
     """Set up the module whose globals these are. A `platform` of None is the top level."""
-    public = sorted(_DEVICES + _EXECUTION + _VALUES + ([] if platform else _MACHINE + _TYPES))
+    public = sorted(_DEVICES + _EXECUTION + _COMPILING + _VALUES + ([] if platform else _MACHINE + _TYPES))
     submodules = () if platform else _SUBMODULES
 
     def find(name: str) -> Any:

@@ -4,6 +4,7 @@
 
 from .._core.device_spec import DeviceSpec
 from .._core.errors import (
+    CompileError,
     DriverError,
     Error,
     ForkError,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .facts import Facts
     from .masks import Masks
     from .profiler import NamedRanges
+    from .rtc import Rtc
     from .scanner import Scanner
 else:
 
@@ -32,7 +33,7 @@ else:
                 return vars(vendor).setdefault(self._make.__name__, self._make(vendor))
 
 
-__all__ = ["Advice", "Facts", "Masks", "NamedRanges", "NativeDriver", "Scanner", "Vendor", "part"]
+__all__ = ["Advice", "Facts", "Masks", "NamedRanges", "NativeDriver", "Rtc", "Scanner", "Vendor", "part"]
 
 
 class Vendor(ABC):
@@ -66,3 +67,10 @@ class Vendor(ABC):
     def ranges(self) -> NamedRanges | None:
         """Its profiler's named ranges, if it has any. They need no driver."""
         return None
+
+    @part
+    def rtc(self) -> Rtc:
+        """Its compiler of text at run time."""
+        from .rtc import Rtc
+
+        return Rtc()

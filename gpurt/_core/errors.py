@@ -41,6 +41,20 @@ class ForkError(Error):
     __module__ = PACKAGE
 
 
+class CompileError(Error):
+    """A compiler refused a source.
+
+    Attributes:
+        log: What the compiler printed.
+    """
+
+    __module__ = PACKAGE
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
 class DriverError(Error):
     """A call into the vendor's driver failed.
 

@@ -27,6 +27,10 @@ def sysroot() -> str:
     return os.environ.get("GPURT_SYSROOT", "")
 
 
+def cache_dir() -> str:
+    return os.environ.get("GPURT_CACHE_DIR", "")
+
+
 def library_variable(platform: Platform) -> str:
     return f"GPURT_{platform.name.upper()}_LIBRARY"
 

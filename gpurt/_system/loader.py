@@ -108,19 +108,19 @@ class Search:
 
     def _attempts(self) -> Iterator[Library | None]:
         if self.override:
-            yield self._open(self.override)
+            yield self.open(self.override)
         if self.override or not self.spec.names:
             return
         plain_names = self.spec.plain_names
         for name in native.loaded_copies(plain_names):
-            yield self._open(name, only_if_loaded=True)
-        yield from map(self._open, _early_files(self.spec))
+            yield self.open(name, only_if_loaded=True)
+        yield from map(self.open, _early_files(self.spec))
         # The system's search would run into the files that failed already, and a cut-off one crashes it.
         failed = {os.path.basename(path) for path in self.failures}
-        yield from (self._open(name) for name in plain_names if name not in failed)
-        yield from map(self._open, _late_files(self.spec))
+        yield from (self.open(name) for name in plain_names if name not in failed)
+        yield from map(self.open, _late_files(self.spec))
 
-    def _open(self, name: str, *, only_if_loaded: bool = False) -> Library | None:
+    def open(self, name: str, *, only_if_loaded: bool = False) -> Library | None:
         is_path = os.path.basename(name) != name
         if is_path:
             name = os.path.abspath(name)

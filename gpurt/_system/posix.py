@@ -83,6 +83,29 @@ def in_linker_cache(names: tuple[str, ...]) -> list[str]:
     return paths
 
 
+def cache_home() -> str | None:
+    """gpurt's place in the user's cache folder. A user may have no home."""
+    root = os.environ.get("XDG_CACHE_HOME", "")
+    if not os.path.isabs(root):
+        root = os.path.expanduser("~/.cache")
+    return os.path.join(root, "gpurt") if os.path.isabs(root) else None
+
+
+def user_suffix() -> str:
+    return f"-{os.geteuid()}"
+
+
+def read_private(path: str) -> bytes:
+    """A plain file that nobody else could have written. Anything else reads as empty."""
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            status = os.fstat(file.fileno())
+            is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+            return file.read(status.st_size) if is_private and status.st_size else b""
+    except OSError:
+        return b""
+
+
 def _read(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:

@@ -45,3 +45,21 @@ def library_path() -> list[str]:
 
 def in_linker_cache(names: tuple[str, ...]) -> list[str]:
     return []
+
+
+def cache_home() -> str | None:
+    root = os.environ.get("LOCALAPPDATA")
+    return os.path.join(root, "gpurt") if root else None
+
+
+def user_suffix() -> str:
+    return ""
+
+
+def read_private(path: str) -> bytes:
+    """Here the folder's own access list keeps others out."""
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""

@@ -2,11 +2,6 @@
 
 import typing as _typing
 
-from ._compiler import Compiler, arch_flags, find_compiler, parse_version
-from ._flags import Dropped, FlagTranslation, translate_flags
-from ._image import compile_image
-from ._source import SourceTranslation, Untranslated, translate_source
-
 __all__ = [
     "BuildExtension",
     "Compiler",
@@ -24,7 +19,11 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from ._compiler import Compiler, arch_flags, find_compiler, parse_version
     from ._extension import BuildExtension, Extension
+    from ._flags import Dropped, FlagTranslation, translate_flags
+    from ._image import compile_image
+    from ._source import SourceTranslation, Untranslated, translate_source
 else:
     from ._lazy import find as __getattr__  # noqa: F401
 

@@ -174,11 +174,15 @@ class Build:
         return [path for folder in folders for path in sorted(Path(folder).glob(pattern))]
 
     def notes(self) -> list[str]:
-        """What the translation could not keep."""
-        notes = [f"{item.flag} was dropped: {item.reason}" for item in self.dropped if item.significant]
-        for stage in self.stages:
-            for path, items in stage.untranslated.items():
-                first = {item.name: item for item in reversed(items)}
-                for item in sorted(first.values(), key=lambda item: item.line):
-                    notes.append(f"{path}:{item.line}: {item.name} needs attention: {item.reason}")
-        return [printable(note) for note in dict.fromkeys(notes)]
+        return notes_on(self.dropped, self.stages)
+
+
+def notes_on(dropped: Iterable[_flags.Dropped], stages: Iterable[Stage]) -> list[str]:
+    """What the translation could not keep."""
+    notes = [f"{item.flag} was dropped: {item.reason}" for item in dropped if item.significant]
+    for stage in stages:
+        for path, items in stage.untranslated.items():
+            first = {item.name: item for item in reversed(items)}
+            for item in sorted(first.values(), key=lambda item: item.line):
+                notes.append(f"{path}:{item.line}: {item.name} needs attention: {item.reason}")
+    return [printable(note) for note in dict.fromkeys(notes)]

@@ -190,23 +190,28 @@ def _numbers(text: str) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d+", text)]
 
 
-def compiler_for(target: Target) -> Compiler:
+def program_for(target: Target) -> tuple[str, str]:
+    """The compiler's path, and the place that led to it. It is not run."""
     tried: dict[str, None] = {}
     for program, place in _candidates(target):
-        if program is None:
-            tried[place] = None
-            continue
-        try:
-            return _describe(target, os.path.abspath(program))
-        except ValueError as error:
-            raise NotAvailableError(
-                f"{program!r}, found through {place}, does not work ({error}): reinstall {target.sdk}, "
-                f"or set {target.root_variables[0]} to another copy"
-            ) from None
+        if program:
+            return os.path.abspath(program), place
+        tried[place] = None
     raise NotAvailableError(
         f"cannot find {os.path.basename(target.programs[0])} (tried {', '.join(tried)}): "
         f"install {target.sdk}, or set {target.root_variables[0]} to the folder that holds its bin"
     )
+
+
+def compiler_for(target: Target) -> Compiler:
+    program, place = program_for(target)
+    try:
+        return _describe(target, program)
+    except ValueError as error:
+        raise NotAvailableError(
+            f"{program!r}, found through {place}, does not work ({error}): reinstall {target.sdk}, "
+            f"or set {target.root_variables[0]} to another copy"
+        ) from None
 
 
 def _describe(target: Target, program: str) -> Compiler:

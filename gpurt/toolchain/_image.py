@@ -6,21 +6,22 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from .._core.errors import Error, NotSupportedError
+from .._core.errors import CompileError, NotSupportedError
 from ._archs import Archs
 from ._build import Build
 from ._flags import Dropped
-from ._nvcc_options import as_words, expand, parse
+from ._nvcc_options import OUTPUT_OPTIONS, as_words, expand, parse
 
 _DEVICE_ONLY = {
     "cuda": ["-fatbin"],
     "hip": ["--cuda-device-only", "-c"],
     "musa": ["--musa-device-only", "-c"],
 }
-_OUTPUT_OPTIONS = (
-    *("output-file", "compile", "cubin", "fatbin", "ptx", "preprocess", "device-c", "device-w"),
-    *("generate-dependencies", "generate-nonsystem-dependencies"),
-)
+_AS_TEXT = {
+    "cuda": ["-ptx"],
+    "hip": ["--cuda-device-only", "-S", "-emit-llvm"],
+    "musa": ["--musa-device-only", "-S", "-emit-llvm"],
+}
 
 
 def compile_image(
@@ -47,15 +48,30 @@ def compile_image(
         ValueError: A flag chooses the output, as `-o` and `-ptx` do.
         NotAvailableError: There is no compiler.
         NotSupportedError: The platform is Intel's, or the compiler does not know an architecture.
-        Error: The compiler failed. The message holds its output.
+        CompileError: The compiler failed. The message holds its output.
 
     Example:
         >>> image = gpurt.toolchain.compile_image("examples/extension/src/axpy.cu", archs=["8.0"])
     """
+    image, _, notes = run_compiler(source, platform, archs, flags)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return image
+
+
+def run_compiler(
+    source: str | os.PathLike[str],
+    platform: str | None,
+    archs: Archs | None,
+    flags: Iterable[str | os.PathLike[str]],
+    *,
+    as_text: bool = False,
+) -> tuple[bytes, str, list[str]]:
+    """The image, or its intermediate code; what the compiler printed; and what the translation lost."""
     words: list[str] = []
     dropped = []
     for option in expand(parse(as_words(flags))):
-        if option.name in _OUTPUT_OPTIONS:
+        if option.name in OUTPUT_OPTIONS:
             raise ValueError(
                 f"compile_image chooses the output itself: remove {option.words[0]!r} from flags"
             )
@@ -76,17 +92,17 @@ def compile_image(
             )
         [command] = build.device_commands(words, [os.path.abspath(source)])
         image = build.output("image")
-        steps = [[*command, *_DEVICE_ONLY[build.target.name], "-o", image]]
-        if build.target.name == "musa":
+        steps = [[*command, *(_AS_TEXT if as_text else _DEVICE_ONLY)[build.target.name], "-o", image]]
+        if build.target.name == "musa" and not as_text:
             bundle, image = image, build.output("image.mubin")
             bundler = os.path.join(build.compiler.sdk_root, "bin", "clang-offload-bundler")
             part = f"-targets=musa-mtgpu-mt-musa--{build.archs[0]}"
             steps.append([bundler, "-unbundle", "-type=o", part, f"-inputs={bundle}", f"-outputs={image}"])
+        log = ""
         for step in steps:
             status, output = build.run(step)
+            log += output
             if status or (step is steps[-1] and not os.path.isfile(image)):
                 failure = f"{os.path.basename(step[0])} made no image of {source!r} (status {status}):"
-                raise Error("\n".join([failure, output, *build.notes()]))
-        for note in build.notes():
-            warnings.warn(note, stacklevel=2)
-        return Path(image).read_bytes()
+                raise CompileError("\n".join([failure, output, *build.notes()]), log)
+        return Path(image).read_bytes(), log, build.notes()

@@ -1,16 +1,30 @@
-"""The two names that need setuptools, which is imported only for them."""
+"""Imports each name on first use. A cached kernel needs none of them, and only two need setuptools."""
 
 from .._core.lazy import importing
 
-NAMES = ("BuildExtension", "Extension")
-
 
 def find(name: str) -> object:
-    if name not in NAMES:
-        raise AttributeError(f"module {__package__!r} has no attribute {name!r}")
-    try:
-        with importing:
+    with importing:
+        if name in ("Compiler", "arch_flags", "find_compiler", "parse_version"):
+            from . import _compiler
+
+            return getattr(_compiler, name)
+        if name in ("Dropped", "FlagTranslation", "translate_flags"):
+            from . import _flags
+
+            return getattr(_flags, name)
+        if name in ("SourceTranslation", "Untranslated", "translate_source"):
+            from . import _source
+
+            return getattr(_source, name)
+        if name == "compile_image":
+            from ._image import compile_image
+
+            return compile_image
+        if name not in ("BuildExtension", "Extension"):
+            raise AttributeError(f"module {__package__!r} has no attribute {name!r}")
+        try:
             from . import _extension
-    except ModuleNotFoundError as error:
-        raise ImportError(f"{name} needs setuptools ({error}): pip install setuptools") from error
-    return getattr(_extension, name)
+        except ModuleNotFoundError as error:
+            raise ImportError(f"{name} needs setuptools ({error}): pip install setuptools") from error
+        return getattr(_extension, name)

@@ -47,6 +47,10 @@ TABLE = {
         compile-as-tools-patch/astoolspatch list-gpu-code/code-ls list-gpu-arch/arch-ls sanitize=
         fdevice-sanitize= device-stack-protector= safety-compatibility/safety-compat""",
 }
+OUTPUT_OPTIONS = (
+    *("output-file", "compile", "cubin", "fatbin", "ptx", "preprocess", "device-c", "device-w"),
+    *("generate-dependencies", "generate-nonsystem-dependencies"),
+)
 _BOOLEAN = ("true", "false")
 _CHOICES = {
     **dict.fromkeys(("relocatable-device-code", "ftz", "prec-div", "prec-sqrt", "fmad"), _BOOLEAN),

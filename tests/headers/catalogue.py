@@ -23,6 +23,7 @@ _HIP_PLAIN_EXPORT = """
 #undef hipGetDeviceProperties
 __typeof__(hipGetDevicePropertiesR0000) hipGetDeviceProperties;
 """
+_HIPRTC = "#define __HIP_PLATFORM_AMD__\n#include <hip/hiprtc.h>\n"
 _ROCTX = "#include <roctracer/roctx.h>\n"
 # The packaged part of the newer ROCTx has its calls only as pointer types.
 _SDK_ROCTX = "#include <rocprofiler-sdk-roctx/api_trace.h>\n" + "".join(
@@ -45,6 +46,11 @@ HEADERS = {
     "hip-5.7": Header("hip5-headers", _HIP + _ROCTX),
     "hip-5.2": Header("hip5.2-headers", _HIP),
     "rocprofiler-sdk-roctx": Header("hip7-headers", _SDK_ROCTX),
+    "nvrtc-13.5": Header("libnvrtc", "#include <nvrtc.h>\n"),
+    "nvrtc-11.8": Header("libnvrtc-11", "#include <nvrtc.h>\n"),
+    "hiprtc-5.7": Header("hip5-headers", _HIPRTC),
+    "hiprtc-7": Header("rocm-headers", _HIPRTC),
+    "comgr": Header("comgr-headers", "#include <amd_comgr/amd_comgr.h>\n"),
     "level-zero-1.17": Header("level-zero-headers", _LEVEL_ZERO),
     "level-zero-1.12": Header("level-zero-headers-1.12", _LEVEL_ZERO),
     "itt-3.23": Header("itt-headers", "#include <ittnotify.h>\n"),

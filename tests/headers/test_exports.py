@@ -38,6 +38,10 @@ LIBRARIES = {
     "libamdhip64": ("libamdhip64.so.6", "hip", ""),
     "libamdhip64-6.0": ("libamdhip64.so.6", "hip", ""),
     "libamdhip64-5.2": ("libamdhip64.so.5", "hip", _NOT_IN_HIP_5_2),
+    "libnvrtc": ("libnvrtc.so.13", "nvrtc", ""),
+    "libnvrtc-11": ("libnvrtc.so.11.2", "nvrtc", ""),
+    "libamdhip64-7 for hiprtc": ("libhiprtc.so.7", "hiprtc", ""),
+    "libamdhip64-7 for comgr": ("libamd_comgr.so.3", "amd_comgr", ""),
     "libroctx": ("libroctx64.so.4", "roctx", "roctxProfilerPause roctxProfilerResume"),
     "level-zero-loader": ("libze_loader.so.1", "ze", ""),
     "level-zero-loader-1.21": ("libze_loader.so.1", "ze", _NOT_IN_LOADER_1_21),
@@ -50,14 +54,15 @@ LIBRARIES = {
 
 
 def bound(prefix):
-    return {symbol for symbol in SYMBOLS if symbol.startswith(prefix)}
+    found = {symbol for symbol in SYMBOLS if symbol.startswith(prefix)}
+    return found - bound("hiprtc") if prefix == "hip" else found
 
 
 @pytest.mark.parametrize("component", LIBRARIES)
 def test_the_library_lacks_only_what_gpurt_can_do_without(component):
     file, prefix, lacking = LIBRARIES[component]
     assert bound(prefix)
-    assert bound(prefix) - exports(components.path(component) / file) == set(lacking.split())
+    assert bound(prefix) - exports(components.path(component.split()[0]) / file) == set(lacking.split())
 
 
 def test_musa_symbols_are_in_its_public_sources():

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -17,6 +18,8 @@ _STEERING = (
     *("ONEAPI_", "INTEL_LIBITT", "NVTX_", "LD_LIBRARY_PATH", "PYTHONDONTWRITEBYTECODE"),
     *RANK_VARIABLES,
 )
+# Compiled kernels last for one run of the tests, and never reach the user's own cache.
+_KERNEL_CACHE = tempfile.TemporaryDirectory(prefix="gpurt-kernels-")
 
 
 def is_steering(variable):
@@ -26,7 +29,7 @@ def is_steering(variable):
 def no_gpu():
     """Variables that hide this machine's own libraries and devices."""
     hidden = {f"GPURT_{name.upper()}_LIBRARY": f"/nonexistent/{name}.so" for name in PLATFORM_NAMES}
-    return hidden | {"GPURT_SYSROOT": str(ROOT / "tests" / "support")}
+    return hidden | {"GPURT_SYSROOT": str(ROOT / "tests" / "support"), "GPURT_CACHE_DIR": _KERNEL_CACHE.name}
 
 
 def environment(*overlays):

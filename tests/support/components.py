@@ -89,9 +89,9 @@ COMPONENTS = {
     "libcuda": _conda("cuda-compat==13.2.0", "cuda-compat/libcuda.so*"),
     "libcuda-12": _conda("cuda-compat==12.9.1", "cuda-compat/libcuda.so*"),
     "libcuda-stub": _conda("cuda-driver-dev==13.2.51", "lib/stubs/libcuda.so"),
-    "libnvrtc-11": Component(
-        PyPI(("nvidia-cuda-nvrtc-cu11==11.8.89",)), ("nvidia/cuda_nvrtc/lib/libnvrtc*.so*",), on_demand=True
-    ),
+    "libnvrtc": _pypi("nvidia-cuda-nvrtc==13.5.79", "nvidia/cu13/lib/*", "nvidia/cu13/include/*"),
+    "libnvrtc-11": _pypi("nvidia-cuda-nvrtc-cu11==11.8.89", "nvidia/*/lib/lib*", "nvidia/*/include/*.h"),
+    "comgr-headers": _debian("trixie", "libamd-comgr-dev", "usr/include/*"),
     "libnvtx": _pypi("nvidia-nvtx==13.4.92", "nvidia/cu13/lib/libnvtx3interop.so*"),
     "libnvtx-11": _pypi("nvidia-nvtx-cu11==11.8.86", "nvidia/nvtx/lib/libnvToolsExt.so*"),
     # AMD publishes no header package that pip or conda can pin, but Triton's wheels carry the headers.

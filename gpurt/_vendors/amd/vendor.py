@@ -42,3 +42,9 @@ class Amd(Vendor):
         from .profiler import RoctxProfiler
 
         return RoctxProfiler()
+
+    @part
+    def rtc(self) -> backend.Rtc:
+        from .rtc import Hiprtc
+
+        return Hiprtc()

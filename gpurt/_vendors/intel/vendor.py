@@ -42,3 +42,9 @@ class Intel(Vendor):
         from .profiler import IttProfiler
 
         return IttProfiler()
+
+    @part
+    def rtc(self) -> backend.Rtc:
+        from .rtc import Ocloc
+
+        return Ocloc()

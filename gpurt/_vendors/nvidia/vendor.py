@@ -43,3 +43,9 @@ class Nvidia(Vendor):
         from .profiler import NVTX, NVTX_FUNCTIONS
 
         return Ranges(NVTX_FUNCTIONS, NVTX)
+
+    @part
+    def rtc(self) -> backend.Rtc:
+        from .rtc import Nvrtc
+
+        return Nvrtc()

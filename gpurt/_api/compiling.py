@@ -1,0 +1,72 @@
+"""From text to a module. Each platform's module, and the top level, binds its own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+
+from .._backend.bindings import NativeDriver
+from .._backend.rtc import Destination
+from .._core.device_like import DeviceLike
+from .._runtime.execution.kernels import Module
+from .._runtime.execution.tracker import tracker_of
+from ..toolchain._module import image_for
+from ..toolchain._request import Request
+from .devices import DeviceApi, device_api
+
+
+def export(name: str, platform: str | None) -> object:
+    return getattr(CompilingApi(device_api(platform)), name)
+
+
+class CompilingApi:
+    def __init__(self, devices: DeviceApi) -> None:
+        self._devices = devices
+
+    def compile_module(
+        self,
+        source: str,
+        device: DeviceLike = None,
+        *,
+        flags: Iterable[str | os.PathLike[str]] = (),
+        headers: Mapping[str, str] | None = None,
+        names: Iterable[str] = (),
+        language: str = "cuda",
+    ) -> Module:
+        """Compile kernels for a device, and load them onto it. The result is cached on disk.
+
+        For AMD and Moore Threads the source and the flags are translated. Whatever that loses, and whatever
+        the compiler warns of, comes as a `RuntimeWarning`.
+
+        Args:
+            source: The text itself.
+            device: The device; by default the current one.
+            flags: nvcc's or NVRTC's, or OpenCL's for that language. The device decides the architecture.
+            headers: The text of each header that the source may include, by name.
+            names: C++ expressions such as `"fill<float>"` or `"&table<4>"`. Each is instantiated, and
+                `Module.kernel` or `Module.variable` finds it under that spelling.
+            language: "cuda", or "opencl" for Intel.
+
+        Raises:
+            CompileError: The compiler refused the source. Its log names the line.
+            NotAvailableError: There is no compiler. The message says what to install.
+            NotSupportedError: The platform takes the other language, no compiler here knows the device, or
+                the machine is simulated.
+            ValueError: A flag chooses the output, as `-ptx` does.
+
+        Example:
+            >>> source = "template <class T> __global__ void add_one(T *dst, const T *src, int n) {}"
+            >>> module = gpurt.compile_module(source, names=["add_one<float>"])
+        """
+        request = Request(source, flags, headers, names, language)
+        runtime, index = self._devices.locate(device)
+        driver, image = runtime.require_driver(), b""
+        symbols: dict[str, str] = {}
+        if isinstance(driver, NativeDriver):  # the simulator refuses any image, and says why
+            destination = Destination(
+                runtime.properties(index), driver.api_version() or (), driver.library.path
+            )
+            image, symbols = image_for(request, destination)
+        module = Module(tracker_of(runtime), index, image)
+        module._symbols = symbols
+        return module

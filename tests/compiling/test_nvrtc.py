@@ -1,0 +1,194 @@
+"""`compile_module` through the real NVRTC."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+
+import gpurt
+from tests.compiling.sources import ADD_ONE, C_LIBRARY, HOPPER_ONLY, TEMPLATES
+from tests.support import child, nvrtc, standins
+from tests.toolchain.stand_ins import printing
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def test_text_becomes_a_module_on_the_device_asked_for(cuda):
+    module = gpurt.compile_module(ADD_ONE, "cuda:1")
+    assert module.kernel("add_one").device == gpurt.DeviceSpec("cuda", 1)
+
+
+def test_the_code_may_use_all_that_the_device_has(cuda):
+    cuda.compile_module(f"static_assert(__CUDA_ARCH__ == 900);\n{HOPPER_ONLY}", flags=["-arch=sm_75"])
+
+
+@pytest.mark.parametrize("header", ["cuda_bf16.h", "cuda_fp8.h", "mma.h", "cuda/std/cstdint"])
+def test_cudas_headers_and_the_c_librarys_are_found(cuda, header):
+    cuda.compile_module(f"{C_LIBRARY}#include <{header}>")
+    cuda.compile_module(f"#include <{header}>{C_LIBRARY}")
+
+
+def test_headers_come_from_the_mapping_then_the_include_path(cuda, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in clude").mkdir()
+    for name, text in {"stdint.h": "#define A 1", "ops.h": "#error", "first.h": "#define C 3"}.items():
+        Path("in clude", name).write_text(text)
+    headers = {
+        "ops.h": '#include "ops/a.h"',
+        "ops/a.h": '#include "b.h"',
+        "ops/b.h": "#define B 2",
+        "none.h": "",
+    }
+    source = '#include <stdint.h>\n#include "ops.h"\n#include <none.h>\n'
+    source += "static_assert(A + B + C == 6 && __LINE__ == 4);"
+    cuda.compile_module(source, headers=headers, flags=["-I", Path("in clude"), "-include", "first.h"])
+    Path("here.h").touch()
+    with pytest.raises(gpurt.CompileError, match=r"(?s)here\.h.*with -I"):
+        cuda.compile_module('#include "here.h"')
+
+
+def test_nvccs_flags_and_nvrtcs_own_both_work(cuda):
+    flags = (
+        "-O3 -D A=1 -DB -UB -std c++20 --use_fast_math --expt-relaxed-constexpr -Xcompiler -fPIC -lineinfo"
+    )
+    flags += " -maxrregcount 32 -Werror all-warnings -default-device --threads 4 -rdc=false"
+    source = "static_assert(A == 1 && __cplusplus > 202000);\n#ifdef B\n#error\n#endif\nint f() { return 0; }"
+    cuda.compile_module(source, flags=flags.split())
+    with pytest.raises(gpurt.CompileError, match="unrecognized option --nonsense"):
+        cuda.compile_module(ADD_ONE, flags=["--nonsense"])
+
+
+def test_what_the_compiler_says_is_a_warning_on_the_callers_line_even_from_the_cache(cuda):
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match=r"Used \d+ registers") as caught:
+            cuda.compile_module(ADD_ONE, flags=["-Xptxas", "-v"])
+        assert caught[0].filename == __file__
+
+
+def test_an_error_names_the_users_line_and_drives_no_terminal(cuda):
+    with pytest.raises(gpurt.CompileError) as caught:
+        cuda.compile_module('\n#include "a.h"\nnonsense; // \x1b[2J %s', headers={"a.h": "\nrubbish;"})
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert "source.cu(3): error" in error.log and "a.h(2): error" in error.log
+    assert error.log in str(error) and "\x1b" not in str(error) and isinstance(error, gpurt.Error)
+
+
+def test_names_are_instantiated_and_found(cuda, monkeypatch):
+    module = cuda.compile_module(TEMPLATES, names=["fill<float>", "&tables::primes"])
+    assert module._symbols == {"fill<float>": "_Z4fillIfEvPT_S0_", "&tables::primes": "_ZN6tables6primesE"}
+    with pytest.raises(gpurt.CompileError, match='"absent" is undefined'):
+        cuda.compile_module(TEMPLATES, names=["absent"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "message"),
+    [
+        ({"source": b"text"}, TypeError, "source must be text"),
+        ({"source": "a\0b"}, ValueError, "NUL"),
+        ({"source": "\ud800"}, ValueError, "Unicode"),
+        ({"flags": "-O3"}, TypeError, "list of words"),
+        ({"flags": ["-ptx"]}, ValueError, "remove '-ptx'"),
+        ({"flags": ["-rdc=true"]}, ValueError, "remove '-rdc=true'"),
+        ({"headers": ["a.h"]}, TypeError, "must map"),
+        ({"headers": {"a.h": None}}, TypeError, "header 'a.h' must be text"),
+        *(({"headers": {name: ""}}, ValueError, "cannot name") for name in ("../a", "/a", "", "source.cu")),
+        ({"headers": {"a": "", "a/b": ""}}, ValueError, "cannot name"),
+        ({"names": "fill<int>"}, TypeError, "must be a list"),
+        ({"names": [""]}, ValueError, "one C.. expression"),
+        ({"language": "fortran"}, ValueError, "'cuda' or 'opencl'"),
+        ({"language": "opencl"}, gpurt.NotSupportedError, "take language='cuda'"),
+        ({"device": 9}, gpurt.InvalidDeviceError, "no device"),
+    ],
+)
+def test_bad_input_says_what_is_wrong(cuda, arguments, kind, message):
+    with pytest.raises(kind, match=message):
+        cuda.compile_module(**{"source": ADD_ONE, **arguments})
+
+
+def test_a_simulated_machine_says_that_it_runs_no_kernels():
+    with gpurt.testing.simulate("h100"), pytest.raises(gpurt.NotSupportedError, match="simulated"):
+        gpurt.compile_module(ADD_ONE)
+
+
+# ---- Which NVRTC ----
+
+_WHICH = """
+import re, warnings
+source = '''#include <cuda_fp16.h>
+#define TEXT(major, arch) #major " for " #arch
+#define SAY(major, arch) TEXT(major, arch)
+static_assert(false, SAY(__CUDACC_VER_MAJOR__, __CUDA_ARCH__));'''
+def which():
+    try:
+        gpurt.compile_module(source, flags=["-std=c++17"])
+    except gpurt.CompileError as error:
+        return re.search(r'(\\d+ for \\d+)|$', error.log)[1] or error.log
+"""
+
+
+def which(env, arch="sm_90", version=13020, setup=""):
+    machine = standins.setup("cuda", [standins.gpu("cuda", arch=arch)], version=version)
+    return child.evaluate("which()", machine.env | env, setup + _WHICH)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("variable", "libraries", "headers"),
+    [
+        ("PYTHONPATH", "nvidia/cuda_nvrtc/lib", "nvidia/cuda_runtime/include"),
+        ("CONDA_PREFIX", "lib", "include"),
+        ("CUDA_HOME", "lib64", "include"),
+    ],
+)
+def test_it_is_found_with_its_headers_where_each_installer_puts_it(variable, libraries, headers):
+    root = nvrtc.installed(11, libraries, headers)
+    value = f"{child.ROOT}:{root}" if variable == "PYTHONPATH" else root
+    assert which({variable: value}, version=11080) == "11 for 900"
+
+
+@pytest.mark.once
+def test_one_inside_pytorch_borrows_the_toolkits_headers():
+    torch, toolkit = nvrtc.installed(11, "torch/lib", None), nvrtc.installed(11, "unused", "include")
+    assert which({"PYTHONPATH": f"{child.ROOT}:{torch}", "CUDA_HOME": toolkit}) == "11 for 900"
+
+
+@pytest.mark.once
+def test_a_copy_that_is_loaded_already_comes_first():
+    library = nvrtc.installed(11, "lib64", "include") / "lib64/libnvrtc.so.11.2"
+    assert which(nvrtc.python_path(13), setup=f"import ctypes; ctypes.CDLL({str(library)!r})") == "11 for 900"
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("majors", "arch", "version", "expected"),
+    [
+        ((13, 11), "sm_90", 12040, "11 for 900"),  # the driver cannot load what 13 makes
+        ((13, 11), "sm_70", 13000, "11 for 700"),  # 13 has dropped Volta
+        ((11, 13), "sm_120", 13000, "13 for 1200"),  # machine code comes before PTX
+        ((11,), "sm_120", 13000, "11 for 900"),  # and PTX before nothing
+    ],
+)
+def test_it_picks_one_that_suits_the_driver_and_the_device(majors, arch, version, expected):
+    assert which(nvrtc.python_path(*majors), arch, version) == expected
+
+
+@pytest.mark.once
+def test_a_damaged_copy_is_passed_over_and_each_objection_is_named(tmp_path):
+    (tmp_path / "nvidia/cu13/lib").mkdir(parents=True)
+    with open(nvrtc.site() / "nvidia/cu13/lib/libnvrtc.so.13", "rb") as whole:
+        (tmp_path / "nvidia/cu13/lib/libnvrtc.so.13").write_bytes(whole.read(9000))
+    env = {"PYTHONPATH": f"{tmp_path}:{nvrtc.python_path()['PYTHONPATH']}"}
+    assert which(env) == "13 for 900"
+    message = which(env, "sm_20")
+    assert (
+        message.startswith("NotSupportedError") and "begins at sm_75" in message and str(tmp_path) in message
+    )
+
+
+def test_with_no_compiler_the_error_says_what_to_install(tmp_path):
+    # No NVRTC is as old as this driver, so the machine's own do not count.
+    message = which({"CUDA_HOME": tmp_path}, version=10020)
+    assert message.startswith("NotAvailableError") and "pip install 'gpurt[nvrtc]'" in message
+    assert "cannot find nvcc" in message
+    printing(tmp_path / "bin/nvcc", "Cuda compilation tools, release 13.0, V13.0.88")
+    assert "too new for it. Run `pip install" in which({"CUDA_HOME": tmp_path}, version=10020)

@@ -1,0 +1,78 @@
+"""`compile_module` where there is only an SDK's compiler."""
+
+import subprocess
+import sys
+
+import pytest
+
+import gpurt
+from gpurt._backend.rtc import Destination
+from gpurt._vendors import VENDORS
+from gpurt.toolchain._module import image_for
+from gpurt.toolchain._request import Request
+from tests.compiling.sources import ADD_ONE, C_LIBRARY, HOPPER_ONLY, TEMPLATES
+from tests.rigs.rig import cached
+from tests.support import child, standins
+from tests.toolchain import compilers
+from tests.toolchain.stand_ins import MusaSdk, script
+
+
+def test_musa_gets_the_translation_through_mcc_and_then_from_the_cache(tmp_path, monkeypatch, install):
+    compilers.program("g++")
+    sdk = MusaSdk(tmp_path / "musa")
+    (tmp_path / "image").write_bytes(standins.image("musa"))
+    copy = f'for word; do case "$word" in -outputs=*) cp {tmp_path}/image "${{word#*=}}";; esac; done'
+    script(sdk.root / "bin/clang-offload-bundler", copy)
+    env = standins.setup("musa").env | {"MUSA_HOME": sdk.root, "GPURT_CACHE_DIR": tmp_path}
+    options = {
+        "headers": {"a/b.h": "int f() { return cudaDeviceSynchronize(); }"},
+        "flags": ["--use_fast_math"],
+    }
+    call = f"gpurt.compile_module(source, **{options}).kernel('add_one').device.index"
+    for calls in (1, 0):
+        assert child.evaluate(call, env, "source = '#include <a/b.h>'") == 0
+        flags = [{"--offload-arch=mp_31", "-ffast-math"} <= {*words} for words in sdk.take_calls()]
+        assert flags == [True] * calls
+    message = child.evaluate(call, env, r"source = '\nnonsense;'")
+    assert message.startswith("CompileError") and "\nsource.cu:2:1: error" in message
+
+
+@pytest.mark.compilers
+@pytest.mark.parametrize(("platform", "arch"), [("cuda", "sm_90"), ("hip", "gfx90a")])
+def test_a_machine_with_only_a_compiler_builds_and_finds_names(platform, arch, monkeypatch):
+    if platform == "cuda":
+        monkeypatch.setenv("CUDA_HOME", str(compilers.nvcc_site() / "nvidia/cu13"))
+    else:
+        compilers.program("hipcc")
+    monkeypatch.setattr(VENDORS[platform].rtc, "find", lambda destination: [])
+    destination = Destination(gpurt.Properties(platform, 0, "GPU", arch, (), (9, 0)), (13, 0), "")
+
+    def build(source, *names):
+        return image_for(Request(source, ["-DA"], {"a.h": TEMPLATES}, names, "cuda"), destination)
+
+    image, symbols = build(
+        "#include <a.h>\n" + HOPPER_ONLY * (platform == "cuda"), "fill<float>", "&tables::primes"
+    )
+    assert symbols == {"fill<float>": "_Z4fillIfEvPT_S0_", "&tables::primes": "_ZN6tables6primesE"}
+    assert b"_Z4fillIfEvPT_S0_" in image
+    with pytest.raises(gpurt.CompileError, match=r"\nsource\.cu[(:]2"):
+        build("\nnonsense;")
+
+
+@pytest.mark.compilers
+def test_the_extra_installs_all_that_a_kernel_needs():
+    import tomllib
+
+    wheels = tomllib.loads((child.ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"][
+        "nvrtc"
+    ]
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", *wheels, "--target"]
+    site = cached("nvrtc-extra", wheels, lambda folder: subprocess.run([*pip, folder], check=True))
+    headers = "".join(
+        f"#include <{name}>\n" for name in ("cooperative_groups.h", "mma.h", "cuda/std/cstdint")
+    )
+    source = headers + C_LIBRARY + HOPPER_ONLY + ADD_ONE
+    call = f"gpurt.compile_module({source!r}).kernel('add_one').device.index"
+    for version in (12000, 13020):
+        env = standins.setup("cuda", version=version).env | {"PYTHONPATH": f"{child.ROOT}:{site}"}
+        assert child.evaluate(call, env) == 0
