@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from .._backend.bindings import NativeDriver
 from .._backend.rtc import Destination
 from .._core.device_like import DeviceLike
-from .._runtime.execution.kernels import Module
+from .._runtime.execution.modules import Module
 from .._runtime.execution.tracker import tracker_of
 from ..toolchain._module import image_for
 from ..toolchain._request import Request
@@ -67,6 +67,4 @@ class CompilingApi:
                 runtime.properties(index), driver.api_version() or (), driver.library.path
             )
             image, symbols = image_for(request, destination)
-        module = Module(tracker_of(runtime), index, image)
-        module._symbols = symbols
-        return module
+        return Module(tracker_of(runtime), index, image, symbols)

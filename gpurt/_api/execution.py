@@ -15,8 +15,8 @@ from .._runtime.execution.buffers import Buffer, BufferStats, buffer_over
 from .._runtime.execution.events import Event
 from .._runtime.execution.graphs import Graph
 from .._runtime.execution.images import read_image
-from .._runtime.execution.kernels import Module
 from .._runtime.execution.lifetimes import Owner, atomically
+from .._runtime.execution.modules import Module
 from .._runtime.execution.streams import Stream, StreamLike, borrow, locate_queue
 from .._runtime.execution.tracker import Tracker, tracker_of
 from .devices import DeviceApi, device_api

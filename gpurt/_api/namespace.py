@@ -31,7 +31,9 @@ _MACHINE = """
     Architecture Finding Gpu Machine PlatformReport Wheel architecture available_platforms collective_backend
     device_for_local_rank local_rank platform probe resolve visibility_env
 """.split()
-_TYPES = "ArrayView BufferStats DeviceLike Kernel MemoryInfo Module PlatformModule StreamLike".split()
+_TYPES = """
+    ArrayView BufferStats DeviceLike Kernel KernelAttributes MemoryInfo Module PlatformModule StreamLike
+""".split()
 _SUBMODULES = ("testing", "toolchain")
 
 

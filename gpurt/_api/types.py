@@ -1,11 +1,12 @@
 """The types that calls take or return, and that a program needs only in annotations."""
 
+from .._backend.kernels import KernelAttributes as KernelAttributes
 from .._core.device_like import DeviceLike as DeviceLike
 from .._runtime.devices.memory_info import MemoryInfo as MemoryInfo
 from .._runtime.execution.buffers import BufferStats as BufferStats
 from .._runtime.execution.exports import ArrayView as ArrayView
 from .._runtime.execution.kernels import Kernel as Kernel
-from .._runtime.execution.kernels import Module as Module
+from .._runtime.execution.modules import Module as Module
 from .._runtime.execution.streams import StreamLike as StreamLike
 
 TYPE_CHECKING = False

@@ -8,9 +8,10 @@ from functools import partial
 from typing import TypeVar
 
 from .._core.errors import DriverError, NotSupportedError
-from .._core.properties import decode
+from .._core.properties import Properties, decode
+from .kernels import Dim3 as Dim3
+from .kernels import KernelControl
 
-Dim3 = tuple[int, int, int]
 Result = TypeVar("Result")
 
 
@@ -185,13 +186,12 @@ class Execution(ABC):
     def find_kernel(self, module: int, name: bytes) -> int | None:
         raise NotImplementedError
 
-    def parameter_sizes(self, kernel: int) -> Sequence[int | None] | None:
-        """Each parameter's size. None, for one or for all, where neither the driver nor the image tells."""
-        return None
+    def kernel_control(self, kernel: int, device: Properties) -> KernelControl:
+        raise NotImplementedError
 
-    def static_shared_memory(self, kernel: int) -> int:
-        """The bytes that each block takes before any that a launch asks for."""
-        return 0
+    def find_variable(self, module: int, name: bytes) -> tuple[int, int] | None:
+        """Its address and size."""
+        raise NotImplementedError
 
     def launch(
         self,

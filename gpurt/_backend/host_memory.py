@@ -21,6 +21,7 @@ _PyBuffer = c_void_p * 16  # roomy; the first word is the address
 _AnyLength = c_char * (sys.maxsize // 2)  # one type for all sizes, since making a type is slow
 
 VALUE_TYPES = (ctypes._SimpleCData, ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._Pointer)
+DESCRIPTOR_SIZE = 128  # of TMA, which is aligned to as much
 pointer_value = c_void_p
 size_of = ctypes.sizeof
 address_of_value = ctypes.addressof
@@ -60,8 +61,18 @@ def address_of(view: memoryview) -> int:
     return address
 
 
+def aligned_bytes(nbytes: int, alignment: int) -> Any:
+    room = (c_char * (nbytes + alignment))()
+    return (c_char * nbytes).from_buffer(room, -ctypes.addressof(room) % alignment)
+
+
 def bytes_value(view: memoryview) -> Any:
-    return (c_char * view.nbytes).from_buffer_copy(view)
+    """A copy, which is aligned as a TMA descriptor if it could be one."""
+    if view.nbytes % DESCRIPTOR_SIZE:
+        return (c_char * view.nbytes).from_buffer_copy(view)
+    copy = aligned_bytes(view.nbytes, DESCRIPTOR_SIZE)
+    copy.raw = view.tobytes()
+    return copy
 
 
 def learn_scalar(scalar: Any, view: memoryview | None = None) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 import gpurt
 from tests.compiling.sources import ADD_ONE, C_LIBRARY, HOPPER_ONLY, TEMPLATES
+from tests.hardware import kernels
 from tests.support import child, nvrtc, standins
 from tests.toolchain.stand_ins import printing
 
@@ -26,6 +27,13 @@ def test_the_code_may_use_all_that_the_device_has(cuda):
 def test_cudas_headers_and_the_c_librarys_are_found(cuda, header):
     cuda.compile_module(f"{C_LIBRARY}#include <{header}>")
     cuda.compile_module(f"#include <{header}>{C_LIBRARY}")
+
+
+@pytest.mark.once
+def test_the_hardware_suites_kernels_compile(cuda):
+    cuda.compile_module(
+        kernels.CUDA_KERNELS + kernels.GRID_BARRIER + kernels.HOPPER_KERNELS, **kernels.KERNEL_OPTIONS
+    )
 
 
 def test_headers_come_from_the_mapping_then_the_include_path(cuda, tmp_path, monkeypatch):
@@ -75,7 +83,7 @@ def test_an_error_names_the_users_line_and_drives_no_terminal(cuda):
 
 def test_names_are_instantiated_and_found(cuda, monkeypatch):
     module = cuda.compile_module(TEMPLATES, names=["fill<float>", "&tables::primes"])
-    assert module._symbols == {"fill<float>": "_Z4fillIfEvPT_S0_", "&tables::primes": "_ZN6tables6primesE"}
+    assert module._symbols == {"fill<float>": "_Z4fillIfEvPT_S0_", "tables::primes": "_ZN6tables6primesE"}
     with pytest.raises(gpurt.CompileError, match='"absent" is undefined'):
         cuda.compile_module(TEMPLATES, names=["absent"])
 
@@ -188,7 +196,7 @@ def test_a_damaged_copy_is_passed_over_and_each_objection_is_named(tmp_path):
 def test_with_no_compiler_the_error_says_what_to_install(tmp_path):
     # No NVRTC is as old as this driver, so the machine's own do not count.
     message = which({"CUDA_HOME": tmp_path}, version=10020)
-    assert message.startswith("NotAvailableError") and "pip install 'gpurt[nvrtc]'" in message
+    assert message.startswith("NotAvailableError") and "pip install nvidia-cuda-nvrtc" in message
     assert "cannot find nvcc" in message
     printing(tmp_path / "bin/nvcc", "Cuda compilation tools, release 13.0, V13.0.88")
-    assert "too new for it. Run `pip install" in which({"CUDA_HOME": tmp_path}, version=10020)
+    assert "too new for it. Install the extra" in which({"CUDA_HOME": tmp_path}, version=10020)

@@ -29,7 +29,8 @@ EXPORTED_BY_1_5 = _names("""
     muMemGetInfo_v2 muMemAlloc_v2 muMemFree_v2 muMemAllocHost_v2 muMemHostAlloc muMemFreeHost
     muPointerGetAttribute muMemcpy muMemcpyAsync muMemcpyPeer muMemcpyPeerAsync muMemsetD8_v2 muMemsetD8Async
     muModuleLoadData muModuleLoadDataEx muModuleGetFunction muModuleUnload muFuncGetAttribute
-    muFuncSetAttribute muLaunchKernel
+    muFuncSetAttribute muLaunchKernel muModuleGetGlobal_v2 muOccupancyMaxActiveBlocksPerMultiprocessor
+    muOccupancyMaxPotentialBlockSize
     muStreamBeginCapture_v2 muStreamEndCapture muGraphInstantiate_v2 muGraphLaunch muGraphExecDestroy
     muGraphDestroy muProfilerStart muProfilerStop
 """)
@@ -37,7 +38,7 @@ EXPORTED_BY_1_5 = _names("""
 # Named by [header] or [loader], and not in [exports].
 NAMED_BY_5_3 = _names("""
     muDeviceGetUuid muGraphInstantiateWithFlags muMemAllocAsync muMemFreeAsync muStreamGetDevice
-    muStreamIsCapturing
+    muStreamIsCapturing muLaunchCooperativeKernel
 """)
 
 # [header]
@@ -84,6 +85,9 @@ CONSTANTS = {
     "MU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED": 115,
     "MU_POINTER_ATTRIBUTE_DEVICE_ORDINAL": 9,
     "MU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES": 1,
+    "MU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK": 0,
+    "MU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES": 3,
+    "MU_FUNC_ATTRIBUTE_NUM_REGS": 4,
     "MU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES": 8,
     "MU_JIT_ERROR_LOG_BUFFER": 5,
     "MU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES": 6,

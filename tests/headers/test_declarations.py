@@ -7,9 +7,11 @@ import pytest
 
 from gpurt._vendors.cuda_like import driver as cuda_like
 from gpurt._vendors.cuda_like import execution as cuda_like_work
+from gpurt._vendors.cuda_like import kernels as cuda_like_kernels
 from gpurt._vendors.cuda_like import statuses
 from gpurt._vendors.intel import profiler as itt
 from gpurt._vendors.nvidia import advice, pools
+from gpurt._vendors.nvidia import kernels as hopper
 from tests.headers import musa_facts
 from tests.headers.catalogue import HEADERS
 from tests.headers.compiler import Declarations
@@ -40,7 +42,7 @@ def test_every_declaration_is_in_some_header():
 
 @pytest.mark.parametrize("header", [name for name in HEADERS if name.startswith("hip-")])
 def test_hip_has_the_numbers_that_it_inherits_from_cuda(header):
-    shared = declared_in(cuda_like, cuda_like_work)
+    shared = declared_in(cuda_like, cuda_like_work, cuda_like_kernels)
     inherited = Declarations(constants=[(_in_hip(name), value) for name, value in shared.constants])
     found = HEADERS[header].read(inherited)
     assert inherited.names() - found.names() == (set() if header == "hip-7.1" else {"hipStreamLegacy"})
@@ -49,8 +51,9 @@ def test_hip_has_the_numbers_that_it_inherits_from_cuda(header):
 
 def _in_hip(name):
     """CUDA_ERROR_NO_DEVICE is hipErrorNoDevice."""
+    if name.startswith("CU_FUNC_ATTRIBUTE_"):
+        return "HIP" + name.removeprefix("CU")
     irregular = {
-        "CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES": "HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES",
         "CU_MEMHOSTALLOC_PORTABLE": "hipHostMallocPortable",
         "CU_POINTER_ATTRIBUTE_MEMORY_TYPE": "HIP_POINTER_ATTRIBUTE_MEMORY_TYPE",
         "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL": "HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL",
@@ -81,7 +84,9 @@ def test_musa_has_the_numbers_that_it_inherits_from_cuda():
     for_advice = {
         name.replace("CUDA_", "MUSA_") for name in vars(statuses) | vars(advice) if name not in calling
     }
-    only_on_cuda = {name.replace("CU_", "MU_") for name in vars(pools)} | {"MUSA_ERROR_CONTEXT_IS_DESTROYED"}
+    only_on_cuda = {name.replace("CU_", "MU_") for name in vars(pools) | vars(hopper)} | {
+        "MUSA_ERROR_CONTEXT_IS_DESTROYED"
+    }
     assumed = inherited.keys() - musa_facts.CONSTANTS.keys() - for_advice - only_on_cuda
     assert assumed == {
         "MU_STREAM_CAPTURE_MODE_RELAXED",

@@ -15,7 +15,7 @@ OURS = declared_in(*driver_modules())
 SYMBOLS = {name for name, _ in OURS.functions}
 
 _NOT_IN_HIP_5_2 = """
-    hipGetDevicePropertiesR0600 hipStreamGetDevice
+    hipGetDevicePropertiesR0600 hipStreamGetDevice hipModuleLaunchCooperativeKernel
     hipUserObjectCreate hipUserObjectRelease hipGraphRetainUserObject
 """
 _NOT_IN_LOADER_1_21 = """
@@ -70,6 +70,7 @@ def test_musa_symbols_are_in_its_public_sources():
     named_later = {
         "muDeviceGetUuid",
         "muGraphInstantiateWithFlags",
+        "muLaunchCooperativeKernel",
         "muMemAllocAsync",
         "muMemFreeAsync",
         "muStreamIsCapturing",

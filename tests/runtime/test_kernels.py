@@ -104,7 +104,7 @@ def test_bad_launches_reach_no_driver(stand_in, module):
     gpu.synchronize(1)
     for grid, block, arguments, error, cause in (
         (-1, 1, (), ValueError, "grid x"),
-        (0, 1, (), ValueError, "grid x"),
+        (1, 0, (), ValueError, "block x"),
         ((1 << 32) + 1, 1, (), ValueError, "grid x"),
         ((1, 65536), 1, (), ValueError, "grid y"),
         ((1, 1, 1, 1), 1, (), ValueError, "three dimensions"),

@@ -590,8 +590,14 @@ API(ModuleGetFunction)(hipFunction_t *function, hipModule_t handle, const char *
 API(FuncGetAttribute)(int *value, hipFunction_attribute attribute, hipFunction_t handle) {
     ENTER;
     FIND(function, KERNEL, handle);
-    REQUIRE(value && attribute == HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, BAD_VALUE);
-    *value = function->as_kernel.launch.kernel->static_shared_memory;
+    const Kernel *kernel = function->as_kernel.launch.kernel;
+    const int figures[] = {
+        [HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = most_threads(function),
+        [HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES] = kernel->static_shared_memory,
+        [HIP_FUNC_ATTRIBUTE_NUM_REGS] = kernel->registers,
+    };
+    REQUIRE(value && attribute <= HIP_FUNC_ATTRIBUTE_NUM_REGS, BAD_VALUE);
+    *value = figures[attribute];
     return RESULT(OK);
 }
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.rigs import torch as torch_rig
-from tests.support import child, standins
+from tests.support import child, nvrtc, standins
 from tests.toolchain import compilers
 
 PAGES = sorted(
@@ -78,6 +78,8 @@ def environment(needed: tuple[str, ...] = (), machine: str | None = None) -> dic
         return torch_rig.environment() | {"GPURT_SIMULATE": machine or "s4000:2"}
     machine = machine or "cuda"
     env = dict(standins.setup(machine).env) if machine in standins.PLATFORMS else {"GPURT_SIMULATE": machine}
+    if machine == "cuda":
+        env |= nvrtc.python_path()
     if "compilers" in needed:
         env["CUDA_HOME"] = str(compilers.nvcc_site() / "nvidia/cu13")
     return env

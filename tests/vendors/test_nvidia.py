@@ -155,14 +155,15 @@ def test_hips_lasting_errors_say_to_restart_too(stand_in, code):
 
 @on_cuda
 def test_ptx_and_clusters_that_are_refused_have_remedies(stand_in):
-    gpu, _ = stand_in
+    gpu, driver = stand_in
     image = standins.image("cuda", ["clustered"])
     with pytest.raises(gpurt.DriverError, match=r"\(222\).*update the driver"):
         gpu.load_module(image.replace(b"7.0", b"99.0"))
     with pytest.raises(gpurt.DriverError, match=r"\(218\).*\.target is newer than properties"):
         gpu.load_module(image.replace(b"sm_50", b"sm_120"))
+    driver.fail(912, "cuLaunchKernel")
     with pytest.raises(gpurt.DriverError, match=r"\(912\).*must divide the grid"):
-        gpu.load_module(image).kernel("clustered").launch(3, 1)
+        gpu.load_module(image).kernel("clustered").launch(4, 1)
 
 
 def test_running_out_of_pinned_memory_blames_the_host(stand_in):

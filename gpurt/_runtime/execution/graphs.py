@@ -47,6 +47,27 @@ class Graph(Owner):
         """
         return self._owned.tracker.specs[self._owned.index]
 
+    @property
+    def handle(self) -> int:
+        """The driver's own executable graph, such as a `CUgraphExec`. It is valid while this object lives.
+
+        Raises:
+            Error: The `with` block of its capture has not ended.
+            ValueError: The graph is closed.
+
+        Example:
+            >>> with gpurt.capture() as graph:
+            ...     gpurt.memset(gpurt.malloc(1024), 0, non_blocking=True)
+            >>> graph.handle > 0
+            True
+        """
+        graph = self._owned
+        graph.require_open()
+        if not graph.ended:
+            raise Error("the graph is still being captured: ask for its handle after the `with` block")
+        graph.untracked = True  # the caller may launch it where gpurt cannot see
+        return graph.handle
+
     def replay(self, stream: StreamLike = None) -> None:
         """Queue the captured work. The host does not wait.
 

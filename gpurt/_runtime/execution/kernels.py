@@ -1,114 +1,28 @@
-"""Modules and kernels."""
+"""Kernels, and their launches."""
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._backend import host_memory as host
-from ..._backend.execution import Dim3
-from ..._core.arguments import c_string, integer
+from ..._backend.kernels import KernelAttributes, Launch
+from ..._backend.signatures import Signature, raw_address
 from ..._core.device_spec import DeviceSpec
-from ..._core.errors import Error, InvalidDeviceError
+from ..._core.errors import InvalidDeviceError
 from .arrays import Array, holds_objects
 from .buffers import Buffer
+from .geometry import Geometry
 from .interop import own_array, read_array, read_dlpack, recall, submit
-from .lifetimes import Owner, Resource
 from .streams import Stream, StreamLike, queue_for
-from .tracker import Tracker
 
-_MAX_INT = (1 << 31) - 1
+if TYPE_CHECKING:
+    from .modules import Module
+
 _POINTER_SIZE = host.size_of(host.pointer_value)
 _scalars, _address_of = host.SCALARS, host.address_of_value
-
-
-class LoadedImage(Resource):
-    __slots__ = ()
-    closed_message = "the module is closed"
-    may_go_untracked = True
-
-    def release_waits(self) -> bool:
-        return self.tracker.backend.release_waits
-
-    def give_back(self, handle: int) -> None:
-        self.tracker.backend.unload_module(handle)
-
-
-class Module(Owner):
-    """Code that `load_module` has put on one device. Its kernels keep it alive.
-
-    Example:
-        >>> module = gpurt.load_module("examples/add_one.ptx")
-        >>> add_one = module.kernel("add_one")
-    """
-
-    __slots__ = ("_handles",)
-    _owned: LoadedImage
-
-    def __init__(self, tracker: Tracker, index: int, image: bytes) -> None:
-        self._handles: dict[bytes, tuple[int, Sequence[int | None] | None, int]] = {}
-        if tracker.untidy:
-            tracker.before_allocating(index, len(image))
-        with tracker.guard(index):
-            self._owned = LoadedImage(
-                tracker, index, tracker.backend.relaxed(tracker.backend.load_module, index, image)
-            )
-
-    @property
-    def device(self) -> DeviceSpec:
-        """The device that can run its kernels.
-
-        Example:
-            >>> gpurt.load_module("examples/add_one.ptx", 1).device.index
-            1
-        """
-        return self._owned.tracker.specs[self._owned.index]
-
-    def kernel(self, name: str) -> Kernel:
-        """Find a kernel in the module.
-
-        Args:
-            name: Its symbol. C++ mangles names, so declare the kernel `extern "C"`.
-
-        Raises:
-            Error: There is no such kernel. This error is a `ValueError` too.
-
-        Example:
-            >>> add_one = gpurt.load_module("examples/add_one.ptx").kernel("add_one")
-        """
-        symbol, loaded = c_string(name, "a kernel's name"), self._owned
-        loaded.require_open()
-        if symbol not in self._handles:
-            with loaded.tracker.guard(loaded.index):
-                handle = loaded.tracker.backend.find_kernel(loaded.handle, symbol)
-                if handle is None:
-                    raise MissingKernelError(
-                        f'the module has no kernel {name!r}: C++ mangles names, so declare it extern "C"'
-                    )
-                backend = loaded.tracker.backend
-                self._handles[symbol] = (
-                    handle,
-                    backend.parameter_sizes(handle),
-                    backend.static_shared_memory(handle),
-                )
-        return Kernel(self, name, *self._handles[symbol])
-
-    def close(self) -> None:
-        """Wait for its queued kernels and unload it. Dropping it and its kernels does not wait.
-
-        Example:
-            >>> module = gpurt.load_module("examples/add_one.ptx")
-            >>> module.close()
-        """
-        self._owned.wait_and_close()
-
-    def __repr__(self) -> str:
-        return f"<gpurt module {'closed ' if self._owned.closed else ''}on {self.device}>"
-
-
-class MissingKernelError(Error, ValueError):
-    """A module has no kernel of that name."""
 
 
 class _ArgumentNames(dict[int, str]):
@@ -129,24 +43,24 @@ class Kernel:
     """
 
     __slots__ = (
-        *("_block", "_grid", "_handle", "_loaded", "_module", "_name", "_names", "_row", "_shared", "_sizes"),
-        "_static",
-        "_threads",
+        *("_geometry", "_handle", "_line", "_loaded", "_module", "_name", "_names", "_row", "_shared"),
+        *("_codes", "_signature", "_sizes"),
     )
 
-    def __init__(
-        self, module: Module, name: str, handle: int, sizes: Sequence[int | None] | None, static: int
-    ) -> None:
-        self._module, self._name, self._handle, self._static = module, name, handle, static
+    def __init__(self, module: Module, name: str, geometry: Geometry, signature: Signature | None) -> None:
+        self._module, self._loaded, self._geometry, self._signature = (
+            module,
+            module._owned,
+            geometry,
+            signature,
+        )
+        self._name, self._names, self._handle = name, _ArgumentNames(name), geometry.control.handle
+        self._line, self._row, self._shared = geometry.line, geometry.row, geometry.shared
+        self._codes = signature.codes if signature else b""
+        sizes = geometry.control.attributes.parameter_sizes
         self._sizes = None if sizes is None else list(sizes)
-        self._loaded = module._owned
-        limits = self._loaded.tracker.runtime.properties(self._loaded.index)
-        self._grid = limits.max_grid_dim or (_MAX_INT,) * 3
-        self._block = limits.max_block_dim or (_MAX_INT,) * 3
-        self._threads = limits.max_threads_per_block or _MAX_INT
-        self._row = min(self._block[0], self._threads)  # the most threads in a block of one dimension
-        self._names = _ArgumentNames(name)
-        self._shared = max((limits.shared_memory_per_block_optin or _MAX_INT) - static, 0)
+        if signature and self._sizes is not None:
+            self._check_sizes(signature.sizes, self._sizes, "the signature has")
 
     @property
     def device(self) -> DeviceSpec:
@@ -158,6 +72,60 @@ class Kernel:
         """
         return self._module.device
 
+    @property
+    def handle(self) -> int:
+        """The driver's own, such as a `CUfunction`. It is valid while this object lives.
+
+        Raises:
+            ValueError: Its module is closed.
+
+        Example:
+            >>> gpurt.load_module("examples/add_one.ptx").kernel("add_one").handle > 0
+            True
+        """
+        return self._module.handle and self._handle
+
+    @property
+    def attributes(self) -> KernelAttributes:
+        """Its registers, memory, largest block and parameters.
+
+        Example:
+            >>> gpurt.load_module("examples/add_one.ptx").kernel("add_one").attributes.parameter_sizes
+            (8, 8, 4)
+        """
+        return self._geometry.control.attributes
+
+    def occupancy(self, block: int | Sequence[int], *, shared_memory: int = 0) -> int:
+        """Tell how many blocks each multiprocessor holds at once: 0 if such a block cannot be launched.
+
+        Args:
+            block: The number of threads in each block: one number, or up to three.
+            shared_memory: Bytes of dynamic shared memory for each block.
+
+        Raises:
+            NotSupportedError: The platform is Intel's.
+
+        Example:
+            >>> gpurt.load_module("examples/add_one.ptx").kernel("add_one").occupancy(256)
+            8
+        """
+        return self._geometry.occupancy(block, shared_memory)
+
+    def suggested_block(self, *, shared_memory: int = 0) -> int:
+        """Give the number of threads in a block that the driver expects to fill the device best.
+
+        Args:
+            shared_memory: Bytes of dynamic shared memory for each block, whatever its size.
+
+        Raises:
+            ValueError: No block can have that much shared memory.
+
+        Example:
+            >>> gpurt.load_module("examples/add_one.ptx").kernel("add_one").suggested_block()
+            1024
+        """
+        return self._geometry.suggested_block(shared_memory)
+
     def launch(
         self,
         grid: int | Sequence[int],
@@ -165,23 +133,31 @@ class Kernel:
         *args: object,
         shared_memory: int = 0,
         stream: StreamLike = None,
+        cluster: int | Sequence[int] | None = None,
+        cooperative: bool = False,
+        dependent: bool = False,
     ) -> None:
         """Queue the kernel. The host does not wait.
 
         Args:
-            grid: The number of blocks: one number, or up to three.
+            grid: The number of blocks: one number, or up to three. With a 0 there is no work.
             block: The number of threads in each block, likewise.
             *args: The kernel's arguments: buffers, device arrays, ctypes values, NumPy scalars, or None for
-                a null pointer.
+                a null pointer. With a signature, bare numbers too.
             shared_memory: Bytes of dynamic shared memory for each block.
             stream: The stream; by default the current one of the kernel's device.
+            cluster: The number of blocks in each thread-block cluster. It must divide the grid.
+            cooperative: Makes all blocks resident at once, so that the kernel can wait for the whole grid.
+            dependent: Lets it start before the stream's previous kernel has ended. It must then wait by
+                itself, with `griddepcontrol.wait`, before it touches what that one uses.
 
         Raises:
-            TypeError: An argument has no size in C, as a bare `int` or `float` has none. Where the driver
-                or the image tells, a wrong count or size raises this too.
-            ValueError: The grid, the block or the shared memory is outside the device's limits. The
-                kernel's static shared memory counts too.
+            TypeError: An argument does not fit the signature or, without one, has no size in C, as a bare
+                `int` has none. Where the driver or the image tells, a wrong count or size raises this too.
+            ValueError: A number is out of range for its type, or the grid, block, cluster or shared memory
+                is outside the limits of the device or the kernel.
             InvalidDeviceError: A buffer or the stream is on another device.
+            NotSupportedError: The device has no such option.
 
         Example:
             >>> import ctypes
@@ -193,82 +169,142 @@ class Kernel:
         tracker, index = loaded.tracker, loaded.index
         if not (type(stream) is Stream and (queue := stream._queue).direct and queue.tracker is tracker):
             queue = queue_for(stream, tracker, index)
-        blocks = (grid, 1, 1) if type(grid) is int and 0 < grid <= self._grid[0] else self._grid_of(grid)
-        threads = (block, 1, 1) if type(block) is int and 0 < block <= self._row else self._block_of(block)
+        threads = (
+            (block, 1, 1) if type(block) is int and 0 < block <= self._row else self._geometry.block(block)
+        )
         if type(shared_memory) is not int or not 0 <= shared_memory <= self._shared:
-            shared_memory = self._checked_shared_memory(shared_memory)
+            shared_memory = self._geometry.shared_memory(shared_memory)
+        launch: Launch
+        if (
+            type(grid) is int
+            and 0 < grid <= self._line
+            and cluster is None
+            and not (cooperative or dependent)
+        ):
+            blocks, launch = (grid, 1, 1), tracker.backend.launch
+        else:
+            blocks = self._geometry.grid(grid)
+            if cluster is None and not (cooperative or dependent) and self._line and 0 not in blocks:
+                launch = tracker.backend.launch
+            else:
+                launch = self._geometry.launcher(
+                    blocks, threads, shared_memory, cluster, cooperative, dependent
+                )
 
         # What the queue's open batch has used already is known to be open, and needs no noting.
         batch = queue.batch
         is_noted = loaded.noted == batch
-        addresses: list[int] = []
-        sizes: list[int] = []
         converted: list[tuple[Any, Array | None]] = []  # each value must live until the call
-        for argument in args:
-            if type(argument) is Buffer:
-                memory = argument._memory
-                if memory.noted != batch or memory.index != index:
-                    is_noted = False
-                addresses.append(argument._address)
-                sizes.append(_POINTER_SIZE)
-            elif scalar := _scalars.get(type(argument)):
-                offset, size = scalar
-                addresses.append(id(argument) + offset if offset else _address_of(argument))  # type: ignore[arg-type]
-                sizes.append(size)
-            elif array := recall(queue, argument):
-                converted.append((array.argument, array))
-                addresses.append(_address_of(array.argument))
-                sizes.append(_POINTER_SIZE)
-            else:
-                value, array = pair = self._convert(argument, len(sizes), stream)
-                converted.append(pair)
-                if array:
-                    is_noted = False
-                addresses.append(_address_of(value))
-                sizes.append(host.size_of(value))
-        if sizes != self._sizes and self._sizes is not None:
-            self._check_sizes(sizes, self._sizes)
+        signature = self._signature
+        if signature is None:
+            addresses: list[int] = []
+            sizes: list[int] = []
+            for argument in args:
+                if type(argument) is Buffer:
+                    memory = argument._memory
+                    if memory.noted != batch or memory.index != index:
+                        is_noted = False
+                    addresses.append(argument._address)
+                    sizes.append(_POINTER_SIZE)
+                elif scalar := _scalars.get(type(argument)):
+                    offset, size = scalar
+                    addresses.append(id(argument) + offset if offset else _address_of(argument))  # type: ignore[arg-type]
+                    sizes.append(size)
+                elif array := recall(queue, argument):
+                    converted.append((array.argument, array))
+                    addresses.append(_address_of(array.argument))
+                    sizes.append(_POINTER_SIZE)
+                else:
+                    value, array = pair = self._convert(argument, len(sizes), stream)
+                    converted.append(pair)
+                    if array:
+                        is_noted = False
+                    addresses.append(_address_of(value))
+                    sizes.append(host.size_of(value))
+            if sizes != self._sizes and self._sizes is not None:
+                self._check_sizes(sizes, self._sizes, "got")
+        else:
+            values, sizes = [*args], signature.sizes
+            if len(values) != len(sizes):
+                raise TypeError(f"{self._name!r} takes {len(sizes)} arguments, and got {len(values)}")
+            for position in signature.pointers:
+                argument = values[position]
+                if type(argument) is Buffer:
+                    memory = argument._memory
+                    if memory.noted != batch or memory.index != index:
+                        is_noted = False
+                    values[position] = argument._pointer
+                elif argument is None:
+                    values[position] = 0
+                elif array := recall(queue, argument):
+                    converted.append((None, array))
+                    values[position] = array.pointer
+                else:
+                    values[position], array = pair = self._point_at(argument, position, stream)
+                    converted.append(pair)
+                    if array:
+                        is_noted = False
+            for position, bare in signature.values:
+                if type(values[position]) is not bare:
+                    values[position] = signature.parameters[position].convert(
+                        values[position], self._names[position]
+                    )
+            try:
+                pack, addresses = frame = signature.frames.pop()
+            except IndexError:
+                pack, addresses = frame = signature.new_frame()
+            try:
+                pack(*values)
+            except (struct.error, OverflowError):
+                for position, _ in signature.values:  # one of these says which, and why
+                    signature.parameters[position].convert(args[position], self._names[position])
+                raise
 
-        launch = tracker.backend.launch
         if is_noted and (queue.direct or queue.is_plain()):
             launch(self._handle, blocks, threads, shared_memory, addresses, sizes, queue.handle)
             # Another thread may have ended the batch meanwhile.
             if not (queue.batch == batch if queue.direct else queue.extend(batch)):
                 buffers = [each._memory for each in args if type(each) is Buffer]
                 queue.note([loaded, *buffers], [array.owner for _, array in converted if array])
-            return
-        if queue.index != index:
-            queue.require_device(loaded, "the kernel")
-        arrays = [array for _, array in converted if array]
-        for position, argument in enumerate(args):
-            if type(argument) is Buffer:
-                arrays.append(self._reachable(own_array(argument, tracker, self._names[position]), position))
-        action = partial(launch, self._handle, blocks, threads, shared_memory, addresses, sizes)
-        submit(queue, action, arrays, chosen=stream is not None, code=loaded)
+        else:
+            if queue.index != index:
+                queue.require_device(loaded, "the kernel")
+            arrays = [array for _, array in converted if array]
+            for position, argument in enumerate(args):
+                if type(argument) is Buffer:
+                    arrays.append(
+                        self._reachable(own_array(argument, tracker, self._names[position]), position)
+                    )
+            action = partial(launch, self._handle, blocks, threads, shared_memory, addresses, sizes)
+            submit(queue, action, arrays, chosen=stream is not None, code=loaded)
+        if signature is not None:
+            signature.frames.append(frame)
 
-    def _checked_shared_memory(self, nbytes: int) -> int:
-        """HIP and Level Zero would launch a kernel whose two shares together do not fit."""
-        beside = f", beside the {self._static:,} static bytes of {self._name!r}," if self._static else ""
-        return integer(nbytes, f"shared_memory{beside}", 0, self._shared)
-
-    def _check_sizes(self, given: list[int], wanted: list[int | None]) -> None:
+    def _check_sizes(self, given: list[int], wanted: list[int | None], found: str) -> None:
         if len(given) != len(wanted) or any(
             size not in (None, actual) for size, actual in zip(wanted, given, strict=True)
         ):
             sizes = ", ".join("?" if size is None else str(size) for size in wanted)
             raise TypeError(
                 f"{self._name!r} takes {len(wanted)} arguments of [{sizes}] bytes, "
-                f"and got {len(given)} of {given}"
+                f"and {found} {len(given)} of {given}"
             )
 
-    def _grid_of(self, grid: object) -> Dim3:
-        return _dimensions(grid, "grid", self._grid)
-
-    def _block_of(self, block: object) -> Dim3:
-        x, y, z = threads = _dimensions(block, "block", self._block)
-        if x * y * z > self._threads:
-            raise ValueError(f"a block of {threads} is over this device's {self._threads} threads")
-        return threads
+    def _point_at(self, argument: Any, position: int, stream: StreamLike) -> tuple[int, Array | None]:
+        """The address for a parameter that is declared as a pointer, and its array if it is one."""
+        tracker, what = self._loaded.tracker, self._names[position]
+        array = read_array(argument, tracker, stream, what, sized=False)
+        if array is None:
+            if (address := raw_address(argument, what)) is not None:
+                return address, None
+            if not hasattr(argument, "__dlpack__"):
+                raise TypeError(
+                    f"{what} is a {type(argument).__name__}, but the signature says a pointer: "
+                    "pass a Buffer, a device array, an address or None"
+                )
+            array = read_dlpack(argument, tracker, stream, what)
+        array.argument = host.pointer_value(array.pointer)  # a kernel with no signature may recall it
+        return array.pointer, self._reachable(array, position)
 
     def _convert(self, argument: Any, position: int, stream: StreamLike) -> tuple[Any, Array | None]:
         """A ctypes object that holds an argument's value, and its array if it is one."""
@@ -277,6 +313,8 @@ class Kernel:
         tracker, what = self._loaded.tracker, self._names[position]
         array = read_array(argument, tracker, stream, what, sized=False)
         if array is None and isinstance(argument, host.VALUE_TYPES):
+            if not host.size_of(argument) % host.DESCRIPTOR_SIZE:
+                return host.bytes_value(memoryview(argument)), None
             host.learn_scalar(argument)
             return argument, None
         if array is None:
@@ -286,7 +324,8 @@ class Kernel:
                 if not hasattr(argument, "__dlpack__"):
                     raise TypeError(
                         f"{what} is a {type(argument).__name__}, which has no size in C: "
-                        "pass a Buffer, or a scalar such as ctypes.c_int32(1) or numpy.float32(1)"
+                        "pass a Buffer, or a scalar such as ctypes.c_int32(1) or numpy.float32(1), "
+                        "or give kernel() a signature"
                     ) from None
                 array = read_dlpack(argument, tracker, stream, what)
             else:
@@ -314,23 +353,3 @@ class Kernel:
 
 def _in_host_memory(what: str) -> TypeError:
     return TypeError(f"{what} is in host memory, which a kernel cannot read: copy() it to a Buffer")
-
-
-def _dimensions(value: Any, what: str, limits: Dim3) -> Dim3:
-    if type(value) is int and 0 < value <= limits[0]:
-        return value, 1, 1
-    sizes = value if isinstance(value, (tuple, list)) else (value,)
-    if not 0 < len(sizes) <= 3:
-        raise ValueError(f"{what} has one to three dimensions, not {len(sizes)}")
-    x, y, z = sizes if len(sizes) == 3 else (*sizes, 1, 1)[:3]
-    if not (
-        type(x) is type(y) is type(z) is int
-        and 0 < x <= limits[0]
-        and 0 < y <= limits[1]
-        and 0 < z <= limits[2]
-    ):
-        x, y, z = (
-            integer(size, f"{what} {axis}", 1, limit)
-            for size, axis, limit in zip((x, y, z), "xyz", limits, strict=True)
-        )
-    return x, y, z

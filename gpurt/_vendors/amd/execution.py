@@ -9,10 +9,12 @@ from ..._backend.execution import Dim3
 from ..._backend.host_memory import made
 from ..._core.errors import DriverError, Error
 from ..._core.failure import Failure
+from ..._core.properties import Properties
 from ..cuda_like import statuses
 from ..cuda_like.driver import CU_STREAM_CAPTURE_MODE_RELAXED
 from ..cuda_like.user_objects import UserObjectExecution
 from .code_objects import CodeObjects
+from .kernels import HipKernel
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table
@@ -57,6 +59,22 @@ FUNCTIONS: Table = {
     "unload_module": ("hipModuleUnload", Handle),
     "find_kernel": ("hipModuleGetFunction", Out, Handle, c_char_p),
     "kernel_attribute": ("hipFuncGetAttribute", POINTER(c_int), c_int, Handle),
+    "find_variable": ("hipModuleGetGlobal", Out, POINTER(c_size_t), Handle, c_char_p),
+    "occupancy": (
+        "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor",
+        POINTER(c_int),
+        Handle,
+        c_int,
+        c_size_t,
+    ),
+    "suggest_block": (
+        "hipModuleOccupancyMaxPotentialBlockSize",
+        *[POINTER(c_int)] * 2,
+        Handle,
+        c_size_t,
+        c_int,
+    ),
+    "launch_cooperative": ("hipModuleLaunchCooperativeKernel", Handle, *[c_uint] * 7, Handle, c_void_p),
     "launch": ("hipModuleLaunchKernel", Handle, *[c_uint] * 7, Handle, c_void_p, c_void_p),
     "begin_capture": ("hipStreamBeginCapture", Handle, c_int),
     "end_capture": ("hipStreamEndCapture", Handle, Out),
@@ -169,6 +187,9 @@ class HipExecution(UserObjectExecution):
     def parameter_sizes(self, kernel: int) -> list[int] | None:
         code = next(code for code in list(self._images.values()) if kernel in code.kernels)
         return code.parameter_sizes(code.kernels[kernel])
+
+    def kernel_control(self, kernel: int, device: Properties) -> HipKernel:
+        return HipKernel(self, kernel, device)
 
     def prepare_launch(self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int) -> None:
         """HIP counts threads in 32 bits, and would let the y and z axes wrap."""

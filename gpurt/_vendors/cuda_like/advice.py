@@ -66,6 +66,14 @@ _AT_START = {
 }
 _BY_OPERATION = {
     ("allocate_host", statuses.CUDA_ERROR_OUT_OF_MEMORY): FREE_HOST_MEMORY,
+    **dict.fromkeys(
+        (
+            (operation, statuses.CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)
+            for operation in ("launch_cooperative", "launch_with")
+        ),
+        "Not all of this cooperative grid can be resident, since clusters or a shared GPU leave less room: "
+        "launch fewer blocks.",
+    ),
     ("launch", statuses.CUDA_ERROR_INVALID_VALUE): (
         "The block may be too large for this kernel, or shared_memory with the kernel's own static share."
     ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_float, c_int, c_uint64, c_void_p
+from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from functools import partial
 from struct import Struct
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,11 @@ from typing import TYPE_CHECKING, Any
 from ..._backend.bindings import Bindings
 from ..._backend.execution import Dim3, Execution
 from ..._backend.host_memory import cell_of, created, made
+from ..._backend.kernels import KernelControl
 from ..._core.errors import OutOfMemoryError
+from ..._core.properties import Properties
 from .driver import CU_STREAM_CAPTURE_MODE_RELAXED
+from .kernels import CudaLikeKernel
 from .statuses import CUDA_ERROR_INVALID_VALUE
 
 if TYPE_CHECKING:
@@ -25,7 +28,6 @@ CUDA_ERROR_NOT_READY = 600
 CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906
 CU_STREAM_NON_BLOCKING = 1
 CU_EVENT_DISABLE_TIMING = 2
-CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1
 CU_MEMHOSTALLOC_PORTABLE = 1
 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2
@@ -209,10 +211,17 @@ class CudaLikeExecution(Execution):
         found = self.api.answered("find_kernel", kernel, module, name, declining=(CUDA_ERROR_NOT_FOUND,))
         return kernel.value if found else None
 
-    def static_shared_memory(self, kernel: int) -> int:
-        size = c_int()
-        self.api.optional("kernel_attribute", size, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel)
-        return size.value
+    @abstractmethod
+    def parameter_sizes(self, kernel: int) -> list[int] | None:
+        """Each parameter's size, or None if neither the driver nor the image tells."""
+
+    def kernel_control(self, kernel: int, device: Properties) -> KernelControl:
+        return CudaLikeKernel(self, kernel, device)
+
+    def find_variable(self, module: int, name: bytes) -> tuple[int, int] | None:
+        pointer, size, absent = self.device_pointer(), c_size_t(), (CUDA_ERROR_NOT_FOUND,)
+        found = self.api.answered("find_variable", pointer, size, module, name, declining=absent)
+        return (pointer.value or 0, size.value) if found else None
 
     def launch(
         self,

@@ -166,7 +166,8 @@ class LibraryRtc(Rtc, ABC):
 
         def symbol(name: str) -> str:
             found = c_char_p()
-            require("symbol", program, to_bytes(name), found)
+            if call("symbol", program, to_bytes(name), found):  # HIP 5 compares texts
+                raise CompileError(f"{self.title} gives no symbol for {name!r}: spell it without typedefs")
             return os.fsdecode(found.value or b"")
 
         program, texts = c_void_p(), (_texts(headers.values()), _texts(headers))

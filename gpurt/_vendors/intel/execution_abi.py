@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ..._backend.bindings import Table
 
 ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE = 1
+ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS = 4
+ZE_RESULT_ERROR_INVALID_GLOBAL_NAME = 0x78000010
 ZE_COMMAND_QUEUE_FLAG_IN_ORDER = 2
 ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS = 2
 ZE_COMMAND_QUEUE_PRIORITY_NORMAL = 0
@@ -175,6 +177,16 @@ FUNCTIONS: Table = {
     "set_argument": ("zeKernelSetArgumentValue", Handle, c_uint32, c_size_t, c_void_p),
     "set_block": ("zeKernelSetGroupSize", Handle, c_uint32, c_uint32, c_uint32),
     "launch": ("zeCommandListAppendLaunchKernel", Handle, Handle, POINTER(ze_group_count_t), *_EVENTS),
+    "launch_cooperative": (
+        "zeCommandListAppendLaunchCooperativeKernel",
+        Handle,
+        Handle,
+        POINTER(ze_group_count_t),
+        *_EVENTS,
+    ),
+    "cooperative_limit": ("zeKernelSuggestMaxCooperativeGroupCount", Handle, POINTER(c_uint32)),
+    "suggest_block": ("zeKernelSuggestGroupSize", Handle, *[c_uint32] * 3, *[POINTER(c_uint32)] * 3),
+    "find_variable": ("zeModuleGetGlobalPointer", Handle, c_char_p, POINTER(c_size_t), Out),
     "begin_capture": ("zeCommandListBeginGraphCaptureExt", Handle, c_void_p),
     "end_capture": ("zeCommandListEndGraphCaptureExt", Handle, c_void_p, Out),
     "instantiate": ("zeGraphInstantiateExt", Handle, c_void_p, Out),

@@ -18,17 +18,19 @@ from typing import TYPE_CHECKING, Any
 from ..._backend.execution import Dim3, with_build_log
 from ..._backend.host_memory import created
 from ..._core.errors import DriverError
+from ..._core.properties import Properties
 from ..._core.record import Record
 from . import abi, execution_abi
 from .base_execution import NO_EVENTS
+from .kernel_control import LevelZeroKernel
 from .memory import MemoryExecution
 from .properties import DECLINED
+from .structs import listed
 
 if TYPE_CHECKING:
     from .driver import LevelZeroDriver
 
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
-_SHARED_MEMORY_STEP = 1024
 _ANY_MEMORY = (
     execution_abi.ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST
     | execution_abi.ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE
@@ -42,7 +44,7 @@ _ArgumentSize = CFUNCTYPE(c_int, c_void_p, c_uint32, POINTER(c_uint32))
 class _Signature(Record):
     count: int
     sizes: list[int | None] | None  # without a last pointer to local memory, which `shared_memory` is for
-    static_shared_memory: int
+    figures: Any
 
 
 class KernelExecution(MemoryExecution):
@@ -104,10 +106,8 @@ class KernelExecution(MemoryExecution):
     def _read_signature(self, index: int, kernel: int) -> _Signature:
         """The driver tells the sizes, but does not check them: it would pad or cut a wrong argument."""
         properties, read_size = self._properties(kernel), self._size_reader(index)
-        # The dynamic part is added in whole steps, and a launch that does not fit hangs its stream.
-        static = properties.localMemSize + -properties.localMemSize % _SHARED_MEMORY_STEP
         if read_size is None:
-            return _Signature(properties.numKernelArgs, None, static)
+            return _Signature(properties.numKernelArgs, None, properties)
         own_handle = created(self.api.unwrap, execution_abi.ZEL_HANDLE_KERNEL, kernel)  # not the loader's
         sizes, size = [], c_uint32()
         for position in range(properties.numKernelArgs):
@@ -119,7 +119,7 @@ class KernelExecution(MemoryExecution):
             self.api.set_argument(kernel, len(sizes) - 1, sizeof(c_void_p), None)
             if self._properties(kernel).localMemSize > properties.localMemSize:
                 sizes.pop()
-        return _Signature(properties.numKernelArgs, sizes, static)
+        return _Signature(properties.numKernelArgs, sizes, properties)
 
     def _properties(self, kernel: int) -> Any:
         properties = execution_abi.ze_kernel_properties_t()
@@ -133,11 +133,29 @@ class KernelExecution(MemoryExecution):
         self.api.answered("extension_function", driver, name, function, declining=unknown)
         return _ArgumentSize(function.value) if function.value else None
 
-    def parameter_sizes(self, kernel: int) -> Sequence[int | None] | None:
-        return self._signatures[kernel].sizes
+    def kernel_control(self, kernel: int, device: Properties) -> LevelZeroKernel:
+        signature = self._signatures[kernel]
+        return LevelZeroKernel(self, kernel, device, signature.figures, signature.sizes)
 
-    def static_shared_memory(self, kernel: int) -> int:
-        return self._signatures[kernel].static_shared_memory
+    def find_variable(self, module: int, name: bytes) -> tuple[int, int] | None:
+        pointer, size = c_void_p(), c_size_t()
+        # Unless a module was built to export all its variables, a missing one is "unsupported".
+        absent = (
+            *DECLINED,
+            abi.ZE_RESULT_ERROR_INVALID_ARGUMENT,
+            execution_abi.ZE_RESULT_ERROR_INVALID_GLOBAL_NAME,
+        )
+        found = self.api.answered("find_variable", module, name, size, pointer, declining=absent)
+        return (pointer.value or 0, size.value) if found else None
+
+    def cooperates(self, index: int) -> bool:
+        """Whether the engine that streams use, the first that computes, takes cooperative kernels."""
+        kind = execution_abi.ze_command_queue_group_properties_t
+        flags = [group.flags for group in listed(self.api.queue_groups, kind, self.devices[index].handle)]
+        first = next(
+            (each for each in flags if each & execution_abi.ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE), 0
+        )
+        return bool(first & execution_abi.ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS)
 
     def launch(
         self,
@@ -148,6 +166,7 @@ class KernelExecution(MemoryExecution):
         addresses: Sequence[int],
         sizes: Sequence[int],
         stream: int,
+        cooperative: bool = False,
     ) -> None:
         # Arguments are state on the kernel, so one that is left out would keep an earlier launch's value.
         expected, given = self._signatures[kernel].count, len(sizes) + bool(shared_memory)
@@ -161,7 +180,7 @@ class KernelExecution(MemoryExecution):
             for address, size in arguments:
                 if size == sizeof(c_void_p):
                     self.require_reach(stream, c_size_t.from_address(address).value)
-        self.append(stream, self._launch, kernel, grid, block, shared_memory, stream, arguments)
+        self.append(stream, self._launch, kernel, grid, block, shared_memory, stream, arguments, cooperative)
 
     def _launch(
         self,
@@ -171,6 +190,7 @@ class KernelExecution(MemoryExecution):
         shared_memory: int,
         stream: int,
         arguments: list[tuple[int, int]],
+        cooperative: bool,
     ) -> None:
         api = self.api
         for position, (address, size) in enumerate(arguments):
@@ -178,4 +198,5 @@ class KernelExecution(MemoryExecution):
         if shared_memory:
             api.set_argument(kernel, len(arguments), shared_memory, None)
         api.set_block(kernel, *block)
-        api.launch(stream, kernel, execution_abi.ze_group_count_t(*grid), *NO_EVENTS)
+        launch = api.launch_cooperative if cooperative else api.launch
+        launch(stream, kernel, execution_abi.ze_group_count_t(*grid), *NO_EVENTS)

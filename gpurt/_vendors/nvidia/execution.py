@@ -24,11 +24,14 @@ from typing import TYPE_CHECKING, Any
 
 from ..._backend.execution import Dim3, with_build_log
 from ..._backend.host_memory import cell_of, created, made
+from ..._backend.kernels import KernelControl
 from ..._core.errors import DriverError, NotSupportedError
+from ..._core.properties import Properties
 from ..cuda_like.execution import CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CudaLikeExecution
 from ..cuda_like.statuses import CUDA_ERROR_INVALID_VALUE
 from ..cuda_like.user_objects import UserObjectExecution
 from . import images
+from .kernels import KERNEL_FUNCTIONS, HopperKernel
 from .pools import POOL_FUNCTIONS, PoolExecution
 from .resets import RESET_FUNCTIONS, ResetAwareExecution
 
@@ -81,6 +84,17 @@ FUNCTIONS: Table = {
     "parameter_info": ("cuFuncGetParamInfo", Handle, c_size_t, POINTER(c_size_t), POINTER(c_size_t)),
     "kernel_attribute": ("cuFuncGetAttribute", POINTER(c_int), c_int, Handle),
     "set_kernel_attribute": ("cuFuncSetAttribute", Handle, c_int, c_int),
+    "find_variable": ("cuModuleGetGlobal_v2", POINTER(c_uint64), POINTER(c_size_t), Handle, c_char_p),
+    "occupancy": ("cuOccupancyMaxActiveBlocksPerMultiprocessor", POINTER(c_int), Handle, c_int, c_size_t),
+    "suggest_block": (
+        "cuOccupancyMaxPotentialBlockSize",
+        *[POINTER(c_int)] * 2,
+        Handle,
+        c_void_p,
+        c_size_t,
+        c_int,
+    ),
+    "launch_cooperative": ("cuLaunchCooperativeKernel", Handle, *[c_uint] * 7, Handle, c_void_p),
     "launch": ("cuLaunchKernel", Handle, *[c_uint] * 7, Handle, c_void_p, c_void_p),
     "begin_capture": ("cuStreamBeginCapture_v2", Handle, c_int),
     "end_capture": ("cuStreamEndCapture", Handle, Out),
@@ -210,7 +224,7 @@ class DriverApiExecution(CudaLikeExecution):
         return sizes
 
     def prepare_launch(self, kernel: int, grid: Dim3, block: Dim3, shared_memory: int) -> None:
-        """A kernel must opt in to more than 48 KiB, counting its static share, which we do not know."""
+        """A kernel must opt in to more than 48 KiB, counting its static share."""
         if shared_memory and shared_memory > self._shared_memory_limits.get(kernel, 0):
             with self._limits_lock:
                 limit = max(shared_memory, self._shared_memory_limits.get(kernel, 0))
@@ -220,7 +234,7 @@ class DriverApiExecution(CudaLikeExecution):
 
 
 class CudaExecution(DriverApiExecution, PoolExecution, ResetAwareExecution, UserObjectExecution):
-    table = FUNCTIONS | CUDA_ONLY | POOL_FUNCTIONS | RESET_FUNCTIONS
+    table = FUNCTIONS | CUDA_ONLY | POOL_FUNCTIONS | RESET_FUNCTIONS | KERNEL_FUNCTIONS
 
     def __init__(self, driver: CudaDriver) -> None:
         super().__init__(driver)
@@ -262,6 +276,11 @@ class CudaExecution(DriverApiExecution, PoolExecution, ResetAwareExecution, User
             self.api.parameter_info(kernel, position, offset, size)
             sizes.append(size.value)
         return sizes
+
+    def kernel_control(self, kernel: int, device: Properties) -> KernelControl:
+        if (device.compute_capability or (0,)) >= (9,):
+            return HopperKernel(self, kernel, device)
+        return super().kernel_control(kernel, device)
 
     def shares_primary_context(self, stream: int) -> bool:
         """A green context does."""

@@ -44,8 +44,11 @@ _WHEELS_BEFORE_13 = ("cuda_runtime", "cuda_cccl", "cuda_nvcc")
 
 class Nvrtc(LibraryRtc):
     title = "NVRTC"
-    remedy = "Run `pip install 'gpurt[nvrtc]'`, or install a CUDA toolkit that is no newer than the driver"
-    headers_remedy = "Add a header's folder with -I. CUDA's own come with `pip install 'gpurt[nvrtc]'`."
+    remedy = (
+        "Install the extra gpurt[nvrtc], or `pip install nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12`, "
+        "or a CUDA toolkit that is no newer than the driver"
+    )
+    headers_remedy = "Add a header's folder with -I. CUDA's own come with the extra gpurt[nvrtc]."
     functions = FUNCTIONS
     folder = "/in-memory/"  # or the current folder would be searched for headers
     own_headers = C_HEADERS | dict.fromkeys(("cuda_runtime.h", "device_launch_parameters.h"), BUILT_IN)

@@ -47,6 +47,7 @@ def _write_gpu(tree: Tree, node: int, arch: str, peers: list[int], joined: bool)
         max_waves_per_simd=16 if radeon else 8,
         lds_size_in_kb=64,
         wave_front_size=32 if radeon else 64,
+        num_gws=64,  # for cooperative launches
         array_count=1,
         simd_arrays_per_engine=1,
         cu_per_simd_array=4,

@@ -18,6 +18,7 @@ Operand parse(string text, const string &type) {
         operand.extend = true;
         text = text.substr(5, text.size() - 6);
     }
+    if (starts(text, "lit(")) text = text.substr(4, text.size() - 5);
     if (text[0] == '-' && !isdigit(text[1])) {
         operand.flip = sign;
         text.erase(0, 1);
@@ -302,6 +303,7 @@ Action understand(string text) {
     for (const char *idle : {"s_waitcnt", "s_nop", "s_sleep", "s_setprio", "s_setreg", "s_dcache", "s_icache",
                              "buffer_wb", "buffer_inv"})
         if (starts(name, idle)) return [](Wave &) {};
+    if (name == "ds_gws_init") return [](Wave &) {}; // HIP prepares a grid's barrier, which is not modelled
     for (const char *suffix : {"_e32", "_e64", "_sdwa"})
         if (has(name, suffix)) name.erase(name.rfind(suffix));
     std::vector<Operand> operands;

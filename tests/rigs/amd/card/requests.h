@@ -140,6 +140,7 @@ int control(unsigned number, void *raw) {
     case _IOC_NR(AMDKFD_IOC_SET_TRAP_HANDLER):
     case _IOC_NR(AMDKFD_IOC_UPDATE_QUEUE):
     case _IOC_NR(AMDKFD_IOC_SET_CU_MASK):
+    case _IOC_NR(AMDKFD_IOC_ALLOC_QUEUE_GWS):
     case ANNOUNCE_RUNTIME:
         return 0;
     }

@@ -1,0 +1,96 @@
+"""Clusters and dependent launches, which came with sm_90."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from ctypes import POINTER, Structure, c_int, c_uint, c_void_p
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from ..._backend.kernels import Dim3, Launch
+from ..cuda_like.kernels import CudaLikeKernel
+
+if TYPE_CHECKING:
+    from ..._backend.bindings import Table
+    from ..._core.properties import Properties
+    from ..cuda_like.execution import CudaLikeExecution
+
+CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH = 11  # its height and depth follow
+CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
+CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2
+CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4
+CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+
+_PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16
+_LAST_KNOWN_MAJOR = 12  # a later GPU's driver is left to judge a cluster's size
+
+
+class CUlaunchAttribute(Structure):
+    _fields_ = (("id", c_int), ("_pad", c_int), ("value", c_uint * 16))
+
+
+class CUlaunchConfig(Structure):
+    _fields_ = (
+        *((f"{kind}Dim{axis}", c_uint) for kind in ("grid", "block") for axis in "XYZ"),
+        ("sharedMemBytes", c_uint),
+        ("hStream", c_void_p),
+        ("attrs", POINTER(CUlaunchAttribute)),
+        ("numAttrs", c_uint),
+    )
+
+
+KERNEL_FUNCTIONS: Table = {
+    "launch_with": ("cuLaunchKernelEx", POINTER(CUlaunchConfig), c_void_p, c_void_p, c_void_p),
+}
+
+
+class HopperKernel(CudaLikeKernel):
+    def __init__(self, execution: CudaLikeExecution, handle: int, device: Properties) -> None:
+        super().__init__(execution, handle, device)
+        first = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH
+        if width := self.attribute(first):
+            self.fixed_cluster = width, self.attribute(first + 1) or 1, self.attribute(first + 2) or 1
+            self._allow(self.fixed_cluster)
+
+    def _allow(self, cluster: Dim3) -> None:
+        if prod(cluster) > _PORTABLE_CLUSTER:
+            api = self.execution.api
+            api.set_kernel_attribute(self.handle, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+
+    def launcher(self, cluster: Dim3 | None, cooperative: bool, dependent: bool) -> Launch:
+        if not (cluster or dependent):
+            return self.cooperative_launcher()
+        if cluster:
+            if (
+                prod(cluster) > _LARGEST_CLUSTER
+                and (self.device.compute_capability or (0,))[0] <= _LAST_KNOWN_MAJOR
+            ):
+                raise ValueError(
+                    f"a cluster of {cluster} is too large: use {_LARGEST_CLUSTER} blocks at most"
+                )
+            self._allow(cluster)
+        wanted = {
+            CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: cluster,
+            CU_LAUNCH_ATTRIBUTE_COOPERATIVE: cooperative and (1,),
+            CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: dependent and (1,),
+        }
+        options = [CUlaunchAttribute(number, 0, value) for number, value in wanted.items() if value]
+        return partial(self._launch, (CUlaunchAttribute * len(options))(*options))
+
+    def _launch(
+        self,
+        options: Any,
+        kernel: int,
+        grid: Dim3,
+        block: Dim3,
+        shared_memory: int,
+        addresses: Sequence[int],
+        sizes: Sequence[int],
+        stream: int,
+    ) -> None:
+        api = self.execution.api
+        self.execution.prepare_launch(kernel, grid, block, shared_memory)
+        arguments = (c_void_p * len(addresses))(*addresses) if addresses else None
+        config = CUlaunchConfig(*grid, *block, shared_memory, stream, options, len(options))
+        api.launch_with(config, kernel, arguments, None)
