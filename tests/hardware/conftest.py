@@ -1,10 +1,14 @@
+import gc
 import shutil
 import subprocess
 
+import numpy
 import pytest
 
 import gpurt
 from tests.hardware import kernels
+from tests.hardware.floats import COUNT, filled
+from tests.hardware.neighbour import Neighbour
 from tests.support import hiprtc
 
 
@@ -26,6 +30,63 @@ def add_one(gpu, tmp_path):
             pytest.skip(str(error))
         image = gpurt.toolchain.compile_image(tmp_path / "add_one.cu", gpu.name)
     return gpu.load_module(image).kernel("add_one")
+
+
+@pytest.fixture
+def increment(gpu, add_one):
+    """`increment(array)` adds 1 to each of its floats, and `increment(target, source)` stores the sums."""
+
+    def increment(target, source=None, **options):
+        add_one.launch(1, COUNT, target, target if source is None else source, numpy.int32(COUNT), **options)
+
+    increment(filled(gpu))  # a kernel's first launch may wait for the device, which would hide a race
+    gpu.synchronize()
+    return increment
+
+
+@pytest.fixture
+def exchanging(gpu):
+    if gpu.name not in ("cuda", "hip"):
+        pytest.skip("only CUDA and HIP share their streams with other libraries")
+    gc.collect()  # what earlier tests left must not be released in the middle of this one
+
+
+@pytest.fixture
+def neighbour(gpu, exchanging):
+    neighbour = Neighbour(gpu)
+    yield neighbour
+    neighbour.close()
+
+
+@pytest.fixture
+def torch_module(gpu):
+    """PyTorch's module for this platform's devices, such as `torch.cuda`."""
+    torch = pytest.importorskip("torch")
+    if gpu.name == "musa":
+        pytest.importorskip("torch_musa")
+    module = getattr(torch, gpurt.DeviceSpec(gpu.name).torch_device)
+    if not module.is_available() or (gpu.name == "hip") != bool(torch.version.hip):
+        pytest.skip(f"this PyTorch is not built for {gpu.name}")
+    return module
+
+
+@pytest.fixture
+def torch(torch_module, exchanging):
+    import torch
+
+    torch.zeros(COUNT, device="cuda").fill_(1).add_(1).mul_(1)  # first launches, as in `increment`
+    torch.cuda.synchronize()
+    return torch
+
+
+@pytest.fixture
+def cupy(gpu, request):
+    cupy = pytest.importorskip("cupy")
+    request.getfixturevalue("exchanging")
+    if cupy.cuda.runtime.is_hip != (gpu.name == "hip"):
+        pytest.skip(f"this CuPy is not built for {gpu.name}")
+    (cupy.full(COUNT, 1, "f") + 1).get()  # first launches, as in `increment`
+    return cupy
 
 
 def _spirv(folder, arch):

@@ -95,9 +95,9 @@ class Neighbour:
             self._flags[0] = 1
 
     @contextlib.contextmanager
-    def capturing(self):
+    def capturing(self, stream=None):
         """Another thread captures in the global mode, as PyTorch does. Its capture must come through."""
-        stream, begun, finish = c_void_p(self.stream()), threading.Event(), threading.Event()
+        stream, begun, finish = c_void_p(stream or self.stream()), threading.Event(), threading.Event()
 
         def capture():
             graph = c_void_p()

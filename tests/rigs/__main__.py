@@ -15,6 +15,7 @@ def main(name: str, *arguments: str) -> None:
     rig = importlib.import_module(f"tests.rigs.{folder}").rig(*filter(None, choice.split(",")))
     # Unlike a test, a person who sets a mask or a driver's variable means it.
     own = {variable: value for variable, value in os.environ.items() if child.is_steering(variable)}
+    own.pop("PYTHONDONTWRITEBYTECODE", None)
     os.execve(rig.executable, [rig.executable, *arguments], child.environment(dict(rig.env), own))
 
 

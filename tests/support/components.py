@@ -129,6 +129,16 @@ COMPONENTS = {
         "libamdhip64-7 libhiprtc7 libhiprtc-builtins7 libxml2-16"
         " libhsa-runtime64-1/experimental libamd-comgr3/experimental",
     ),
+    # What CuPy's kernels include. The folder `include` inside it is the compiler's own.
+    "hip7-runtime-headers": Component(
+        Debian(
+            "sid experimental",
+            ("libamdhip64-dev/experimental", "librocthrust-dev/experimental", "libamd-comgr3/experimental"),
+            r"libclang-common[a-z0-9-]*",
+        ),
+        ("usr/include/hip", "usr/include/thrust", "usr/lib/llvm-*/lib/clang/*/include"),
+        on_demand=True,
+    ),
     "libroctx": _debian("trixie", "libroctx64-4", "usr/lib/*/libroctx64.so*"),
     "level-zero-headers": _debian("forky", "libze-dev", "usr/include/*"),
     "level-zero-headers-1.12": _debian("trixie", "libze-dev", "usr/include/*"),

@@ -118,6 +118,9 @@ def allocate_to_the_limit():
         with pytest.raises(gpurt.OutOfMemoryError):
             hip.malloc_async(4 * GIB)
         assert hip.memory_info().free > 2 * GIB
+    hip.malloc_async(6 * GIB).free()
+    hip.malloc(6 * GIB).free()
+    hip.malloc_async(6 * GIB, hip.Stream())
 
 
 @pytest.mark.parametrize("kernel_interface", [14, 15])

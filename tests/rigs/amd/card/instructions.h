@@ -154,7 +154,7 @@ Action scalar_action(const string &name, std::vector<Operand> operands, i64 offs
     if (name == "addk_i32" || name == "mulk_i32") operands.insert(operands.begin(), operands[0]);
     operands.resize(3);
     bool keeps_scc = starts(name, "mov") || starts(name, "mul") || starts(name, "sext") ||
-                     starts(name, "ff1") || starts(name, "brev");
+                     starts(name, "ff1") || starts(name, "flbit") || starts(name, "brev");
     return [=, function = found->second](Wave &wave) {
         wave.put(operands[0], function(wave.get(operands[1]), wave.get(operands[2]), 0));
         // This is wrong after a signed sum, min or max, where compilers do not read it.
