@@ -100,7 +100,7 @@ API(Init)(unsigned flags) {
 API(RuntimeGetVersion)(int *version) {
     TRY(INJECTED());
     start();
-    *version = number_setting("VERSION", HIP_MAJOR == 5 ? 50221153 : HIP_MAJOR == 6 ? 60140091 : 70125424);
+    *version = number_setting("VERSION", HIP_MAJOR == 5 ? 50221153 : HIP_MAJOR == 6 ? 60140091 : 70253211);
     return RESULT(OK);
 }
 
@@ -453,6 +453,8 @@ API(EventElapsedTime)(float *milliseconds, hipEvent_t begin_handle, hipEvent_t e
     ENTER;
     FIND(begin, EVENT, begin_handle);
     FIND(end, EVENT, end_handle);
+    if (begin == end && end->as_event.pending) /* this serves as a query, so it may count as a wait */
+        TRY(wait_for_event(end, false));
     return RESULT(elapsed_ms(begin, end, milliseconds));
 }
 

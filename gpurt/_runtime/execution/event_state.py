@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ..._backend.waiting import poll, takes_signals
 from ..._core.errors import Error
 from .lifetimes import Resource
-from .waiting import poll, takes_signals
 
 if TYPE_CHECKING:
     from .arrays import Array

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..._backend.waiting import poll, spin, takes_signals
 from ..._core.errors import Error, InvalidDeviceError
 from .event_state import EventState, Mark
 from .lifetimes import Resource, atomically
-from .waiting import poll, spin, takes_signals
 
 if TYPE_CHECKING:
     from .recordings import Recording

@@ -11,6 +11,7 @@ from contextlib import suppress
 from time import sleep
 from typing import TYPE_CHECKING, TypeVar
 
+from ..._backend.waiting import takes_signals
 from ..._core.device_spec import DeviceSpec
 from ..._core.errors import Error
 from ..devices.runtime import Runtime, take_slow_path
@@ -19,7 +20,6 @@ from .libraries import Library, current_queues, is_any_loaded
 from .lifetimes import Hold, Resource
 from .recordings import ForeignRecording, Recording
 from .stream_state import ForeignQueue, NotNow, Queue, ThreadQueue, ThreadQueues
-from .waiting import takes_signals
 
 if TYPE_CHECKING:
     from .allocations import OrderedMemory

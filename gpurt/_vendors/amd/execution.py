@@ -118,9 +118,7 @@ class HipExecution(UserObjectExecution):
         self._has_user_objects = (
             driver.release >= _FIRST_VERSION_WITH_USER_OBJECTS and super().has_user_objects()
         )
-        self.host_memory_type = (
-            1 if driver.release >= (6, 0) else 0
-        )  # HIP 6 numbered the kinds of memory anew
+        self.host_memory_type = int(driver.release >= (6, 0))  # HIP 6 numbered the kinds of memory anew
 
     def needs_device(self, stream: int | None) -> bool:
         return not self._has_one_device
@@ -134,6 +132,14 @@ class HipExecution(UserObjectExecution):
         index = c_int()
         self.api.stream_device(stream, index)
         return index.value
+
+    def wait_for_event(self, stream: int, event: int) -> None:
+        """HIP refuses if the event's stream has begun a capture since the record. Then the host waits."""
+        refused = statuses.CUDA_ERROR_STREAM_CAPTURE_ISOLATION
+        if not self.api.answered("wait_for_event", stream, event, 0, declining=(refused,)):
+            if self.is_capturing(stream):
+                raise self.api.error("wait_for_event", refused)
+            self.relaxed(self.synchronize_event, event)
 
     def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
         # This serves peers too: a capture would not record hipMemcpyPeerAsync.

@@ -2,30 +2,55 @@
 
 from __future__ import annotations
 
+from ctypes import c_float
 from typing import TYPE_CHECKING
 
 from ..._backend.host_memory import address_of
 from ..._backend.images import bundles, elf
+from ..._backend.waiting import poll
 from .code_objects import CodeObjects
 from .execution import HipExecution
 
 if TYPE_CHECKING:
     from .driver import HipDriver
 
+hipErrorInvalidHandle = 400
 _EVERY_BYTE = bytes(range(256))
 
 
 def execution_for(driver: HipDriver) -> HipExecution:
-    if driver.release < (6, 0):
-        return Hip5Execution(driver)
-    # 6.3 and 7.2 fill rightly. 7.0 and 7.1 have not been tried.
-    return Hip64Execution(driver) if (6, 4) <= driver.release < (7, 2) else HipExecution(driver)
+    """7.0 and 7.1 have not been tried, and are taken for 6.4."""
+    if driver.release >= (7, 2):
+        return HipExecution(driver)
+    if driver.release >= (6, 4):
+        return Hip64Execution(driver)
+    return Hip6Execution(driver) if driver.release >= (6, 0) else Hip5Execution(driver)
 
 
-class Hip5Execution(HipExecution):
-    """HIP 5 reads an event's stream to wait for the event, even once that stream has been destroyed.
+class Hip6Execution(HipExecution):
+    """Asking about an event breaks any capture that its stream has begun since the event was recorded.
 
-    Destroying a stream ends its work, and a query leaves the stream alone. So ask first.
+    The time from an event to itself tells whether it is done too, and leaves the stream alone.
+    """
+
+    def create_event(self, index: int, timing: bool) -> int:
+        return super().create_event(index, True)
+
+    def event_done(self, event: int) -> bool:
+        status = self.api.unchecked("elapsed_time")(c_float(), event, event)
+        if status == hipErrorInvalidHandle:  # another library's, which takes no times or has no record
+            self.driver.forget_failure(status)
+            return super().event_done(event)
+        return not status or self._is_ready("elapsed_time", status)
+
+    def synchronize_event(self, event: int) -> None:
+        poll(self.event_done, event)
+
+
+class Hip5Execution(Hip6Execution):
+    """A stream's wait for an event reads the event's own stream, even once that has been destroyed.
+
+    Destroying a stream ends its work, so ask first.
     """
 
     def __init__(self, driver: HipDriver) -> None:
@@ -45,10 +70,6 @@ class Hip5Execution(HipExecution):
         if not (event in self._outside_captures and self.event_done(event)):
             super().wait_for_event(stream, event)
 
-    def synchronize_event(self, event: int) -> None:
-        if not self.event_done(event):
-            super().synchronize_event(event)
-
     def refusal_of(self, code: CodeObjects) -> str | None:
         """It takes whatever is not a plain bundle for ELF, and follows the offsets that it finds."""
         if not code.image.startswith((elf.MAGIC, bundles.MAGIC)):
@@ -56,7 +77,7 @@ class Hip5Execution(HipExecution):
         return super().refusal_of(code)
 
 
-class Hip64Execution(HipExecution):
+class Hip64Execution(Hip6Execution):
     """HIP 6.4 runs a captured fill of pinned memory once, as the graph is made. Copies it does replay."""
 
     def fill(self, pointer: int, byte: int, nbytes: int, stream: int) -> None:

@@ -3,6 +3,7 @@
 The functions that are not tests run on the rig, each in a process of its own.
 """
 
+import contextlib
 import ctypes
 import threading
 from ctypes import c_byte, c_double, c_int, c_long, c_short
@@ -243,3 +244,44 @@ def use_events_after_their_streams():
 
 def test_an_event_outlives_its_stream(rig):
     rig.call(use_events_after_their_streams, env=SCRIBBLING, timeout=120)
+
+
+def use_events_from_before_a_capture():
+    neighbour, buffer, stream, other = Neighbour(hip), hip.malloc(8), hip.Stream(), hip.Stream()
+    for byte, use in enumerate(("query", "synchronize", "wait_event")):
+        event = hip.Event()
+        neighbour.delay(stream.handle)
+        neighbour.fill(buffer.ptr, byte, 8, stream.handle)
+        event.record(stream)
+        with neighbour.capturing(stream.handle):
+            if use == "query":
+                while not event.query():
+                    pass
+            else:
+                event.synchronize() if use == "synchronize" else other.wait_event(event)
+        assert set(read(buffer, other)) == {byte}
+
+
+def test_an_event_still_serves_once_its_stream_has_begun_a_capture(rig):
+    rig.call(use_events_from_before_a_capture)
+
+
+def drop_everything_after_a_page_fault():
+    module, stream, event = hip.load_module(code_object()), hip.Stream(), hip.Event()
+    buffers = [hip.malloc(8), hip.malloc_async(8, stream), hip.malloc_host(8)]
+    with hip.capture(stream) as graph:
+        hip.memset(buffers[0], 1, non_blocking=True)
+    graph.replay(stream)
+    event.record(stream)
+    module.kernel("store").launch(1, 1, None, c_long(1), stream=stream)
+    with pytest.raises(gpurt.DriverError, match="restart"):
+        for _ in range(10_000):  # the runtime hears of it on another thread
+            hip.synchronize()
+    for release in (graph.close, module.close, event.close, *(each.free for each in buffers), stream.close):
+        with contextlib.suppress(gpurt.DriverError):
+            release()
+
+
+def test_releases_that_fail_and_are_repeated_crash_nothing():
+    """Older releases abort the process at the fault itself."""
+    amd.rig("7").call(drop_everything_after_a_page_fault, env=SCRIBBLING, timeout=120)
