@@ -91,6 +91,8 @@ def test_hip_is_left_with_no_error_of_ours(stand_in):
 @pytest.mark.parametrize("what", ["device", "stream", "event"])
 def test_waits_release_the_gil(stand_in, what):
     gpu, driver = stand_in
+    if what == "event" and driver.variant in ("hip5", "hip6"):
+        pytest.skip("here gpurt asks and sleeps, and never waits in the driver")
     stream, event = gpu.Stream(), gpu.Event()
     event.record(stream)
     wait = {"device": gpu.synchronize, "stream": stream.synchronize, "event": event.synchronize}[what]

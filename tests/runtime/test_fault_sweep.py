@@ -17,6 +17,7 @@ TIDYING = ("CtxGetId", "Destroy", "EventQuery", "PopCurrent", "ExchangeStreamCap
 DROPPING = ("free", "free ordered", "copy to a peer", "Module.close", "capture")
 LOOKING = ("CtxGetCurrent", "CtxSetCurrent", "hipGetDevice", "hipSetDevice", "StreamQuery", "IsCapturing")
 LOOKING += ("hipStreamGetCaptureInfo",)  # whether a branch of a capture was left out
+LOOKING += ("hipEventElapsedTime",)  # which is how an event is queried before HIP 7.2
 
 
 def enter(guard):
