@@ -1,6 +1,7 @@
 """Beside PyTorch, where it is installed."""
 
 import os
+import runpy
 import subprocess
 import sys
 import weakref
@@ -422,3 +423,22 @@ def test_a_profiler_range_starts_no_driver_and_works_in_a_forked_worker(gpu, tor
     command, env = [sys.executable, "-c", _WORKERS, gpu.name], os.environ | {"GPURT_PLATFORM": gpu.name}
     done = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_example_is_an_operator_under_a_side_stream_autograd_and_a_graph(
+    gpu, torch, neighbour, side, monkeypatch, capsys
+):
+    monkeypatch.setattr(gpurt, "compile_module", gpu.compile_module)  # where two platforms are available
+    example = runpy.run_path(f"{ROOT}/examples/torch_custom_op.py", run_name="__main__")
+    assert capsys.readouterr().out.splitlines() == [
+        "on a side stream: [0.0, 1.0, 4.0, 9.0]",
+        "through autograd: [0.0, 2.0, 4.0, 6.0]",
+        "from a CUDA graph: [8.0, 8.0, 8.0, 8.0]",
+        "from a CUDA graph: [27.0, 27.0, 27.0, 27.0]",
+    ]
+    with torch.cuda.stream(side):
+        late = torch.zeros(COUNT, device="cuda")
+        neighbour.delay(side.cuda_stream)
+        late.fill_(3).requires_grad_()
+        example["multiply"](late, late).backward(torch.ones_like(late))
+    assert settled(torch, late.grad) == 6

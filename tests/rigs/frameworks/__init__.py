@@ -46,7 +46,7 @@ def rig() -> Rig:
         {
             **base.env,
             "GPURT_CUDA_LIBRARY": bridge / "libcuda.so.1",
-            "PYTHONPATH": os.pathsep.join(map(str, (child.ROOT, torch, cupy, jax))),
+            "PYTHONPATH": os.pathsep.join(map(str, (child.ROOT, bridge, torch, cupy, jax))),
             "PATH": f"{missing}/bin{os.pathsep}{os.environ['PATH']}",
             "ROCM_HOME": missing,
             "CUPY_CACHE_DIR": cupy / "kernels",
@@ -68,7 +68,7 @@ def _install(name: str) -> Path:
 
 
 def _bridge(headers: Path, hip: Path) -> Path:
-    """The folder of libcuda and libcudart.
+    """The folder of libcuda, libcudart and NVRTC.
 
     PyTorch loads libcudart for the whole process, where its names would displace CuPy's own. So that library
     is empty, and its functions are in libcuda, which PyTorch gets through the stubs.
@@ -84,8 +84,11 @@ def _bridge(headers: Path, hip: Path) -> Path:
         ):
             naming = f"-Wl,-soname,{name},--version-script={folder}/exports"
             build("g++", *amd.COMPILER_FLAGS, "-Wno-unused-result", *inputs, naming, "-o", folder / name)
+        nvrtc = folder / "nvidia/cu13/lib/libnvrtc.so.13"  # where its wheel would put it
+        nvrtc.parent.mkdir(parents=True)
+        build("g++", *amd.COMPILER_FLAGS, HERE / "bridge/nvrtc.cpp", "-o", nvrtc)
 
-    return cached("cuda-bridge", [*sources, headers, hip.parent], make)
+    return cached("cuda-bridge", [*sources, Path(__file__), headers, hip.parent], make)
 
 
 def _write_hipcc(script: Path, headers: Path) -> None:

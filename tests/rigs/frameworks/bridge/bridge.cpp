@@ -176,6 +176,12 @@ int cuMemFree_v2(void *pointer) {
     return hipFree(pointer);
 }
 
+// HIP lacks the later ones, such as a cluster's size, and PyTorch would read its refusal as the last error.
+int cuFuncGetAttribute(int *value, hipFunction_attribute attribute, hipFunction_t function) {
+    *value = 0;
+    return attribute < HIP_FUNC_ATTRIBUTE_MAX ? hipFuncGetAttribute(value, attribute, function) : 0;
+}
+
 int cuMemcpyAsync(void *to, void *from, size_t size, hipStream_t stream) {
     return hipMemcpyAsync(to, from, size, hipMemcpyDefault, stream);
 }

@@ -27,7 +27,7 @@ RUNTIME(Memcpy) RUNTIME(Memcpy2DAsync) RUNTIME(MemcpyAsync) RUNTIME(MemcpyPeerAs
 RUNTIME(MemsetAsync) RUNTIME(PointerGetAttributes) RUNTIME(SetDevice) RUNTIME(StreamAddCallback)
 RUNTIME(StreamBeginCapture) RUNTIME(StreamCreate) RUNTIME(StreamCreateWithFlags) RUNTIME(StreamDestroy)
 
-DRIVER(DeviceGet) DRIVER(DeviceGetName) DRIVER(DeviceGetUuid) DRIVER(FuncGetAttribute) DRIVER(Init)
+DRIVER(DeviceGet) DRIVER(DeviceGetName) DRIVER(DeviceGetUuid) DRIVER(Init)
 DRIVER(MemsetD32Async) DRIVER(MemsetD8Async) DRIVER(ModuleGetFunction) DRIVER(ModuleUnload)
 DRIVER(MemPoolCreate) DRIVER(PointerGetAttribute)
 
