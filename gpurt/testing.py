@@ -7,10 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ._core import settings
+from ._core.device_like import DeviceLike
+from ._core.errors import NotSupportedError
 from ._runtime.devices.registry import fresh_runtimes
+from ._selection.monitoring import locate
+from ._selection.resolve import check_index, visible_devices
+from ._selection.simulated import simulated_driver
 from ._simulation.machines import catalogue_entry, load_machine
 
-__all__ = ["simulate"]
+__all__ = ["set_usage", "simulate"]
 
 
 @contextmanager
@@ -42,3 +47,31 @@ def simulate(name: str | os.PathLike[str]) -> Iterator[None]:
             yield
         finally:
             settings.set_simulation(previous)
+
+
+def set_usage(device: DeviceLike, **figures: object) -> None:
+    """Set the load that other programs put on a simulated GPU, until its `simulate` block ends.
+
+    This process's own allocations come on top, and must fit in what is left. Child processes see no load.
+
+    Args:
+        device: A visible device.
+        **figures: Any of `Usage`'s `status`, `used_memory` or `free_memory`, `utilization`, `power_watts`,
+            `power_limit_watts`, `temperature_celsius`, `clock_rate_khz` and `processes`. The others stay.
+
+    Raises:
+        NotSupportedError: The machine is not simulated.
+        TypeError: A figure is unknown, or of the wrong type.
+        ValueError: A figure is out of range. Nothing has changed then.
+
+    Example:
+        >>> with gpurt.testing.simulate("h100"):
+        ...     gpurt.testing.set_usage(0, utilization=90, free_memory=1000)
+        ...     gpurt.usage(0).utilization, gpurt.memory_info(0).free
+        (90, 1000)
+    """
+    if not settings.simulation():
+        raise NotSupportedError("set_usage needs a simulated machine: call it in a `simulate` block")
+    platform, index = locate(None, device)
+    check_index(platform, index)
+    simulated_driver(platform).loads.set(visible_devices(platform)[index], figures)

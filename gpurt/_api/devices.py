@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .._core.device_like import DeviceLike
     from .._core.platforms import Platform
     from .._core.properties import Properties
+    from .._core.usage import Usage
     from .._runtime.devices.guard import Scoped
     from .._runtime.devices.memory_info import MemoryInfo
 
@@ -121,6 +122,30 @@ class DeviceApi(Locator):
             pass
         runtime, index = self.locate(device)
         return runtime.properties(index)
+
+    def usage(self, device: DeviceLike = None) -> Usage:
+        """Give a device's memory, load and processes. It starts no driver here, and works on a full GPU.
+
+        Where the OS cannot tell which GPU the index means, a child process asks the driver once.
+
+        Args:
+            device: A visible device; by default the current one.
+
+        Raises:
+            InvalidDeviceError: There is no such device.
+            NotAvailableError: There is no GPU.
+            DriverError: The driver had to be asked for its devices, and failed.
+
+        Example:
+            >>> with gpurt.testing.simulate("h100"):
+            ...     buffer = gpurt.malloc(1024)
+            ...     gpurt.usage().used_memory
+            1024
+        """
+        with importing:
+            from .._selection.monitoring import usage_of
+
+        return usage_of(self.platform, device)
 
     def compute_capability(self, device: DeviceLike = None) -> tuple[int, int] | None:
         """Give the vendor's own `(major, minor)` for a device, or `None`. On Intel it is the IP version.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _DEVICES = """
     api_version attribute available can_access_peer compute_capability current_device device device_count
     is_initialized library_path memory_info profiler profiler_range profiler_start profiler_stop properties
-    set_device synchronize
+    set_device synchronize usage
 """.split()
 _EXECUTION = """
     Buffer Event Graph Stream buffer_stats capture copy current_stream default_stream load_module malloc
@@ -26,14 +26,15 @@ _VALUES = """
     CompileError DeviceSpec DriverError Error ForkError InvalidDeviceError NotAvailableError NotSupportedError
     OutOfMemoryError Properties
 """.split()
-# These two are the top level's alone.
+# These are the top level's alone.
 _MACHINE = """
     Architecture Finding Gpu Machine PlatformReport Wheel architecture available_platforms collective_backend
-    device_for_local_rank local_rank platform probe resolve visibility_env
+    device_for_local_rank least_busy local_rank platform probe resolve visibility_env
 """.split()
 _TYPES = """
     ArrayView BufferStats DeviceLike Kernel KernelAttributes MemoryInfo Module PlatformModule StreamLike
 """.split()
+_WATCHING = "GpuProcess Usage snapshot".split()
 _SUBMODULES = ("testing", "toolchain")
 
 
@@ -59,6 +60,10 @@ def _load(name: str, platform: str | None) -> Any:
             from . import machine
 
             return getattr(machine, name)
+        if name in _WATCHING:
+            from . import watching
+
+            return getattr(watching, name)
         from . import types
 
         return getattr(types, name)
@@ -75,7 +80,9 @@ def _load_submodule(name: str) -> None:
 
 def populate(namespace: dict[str, Any], platform: str | None) -> None:
     """Set up the module whose globals these are. A `platform` of None is the top level."""
-    public = sorted(_DEVICES + _EXECUTION + _COMPILING + _VALUES + ([] if platform else _MACHINE + _TYPES))
+    public = sorted(
+        _DEVICES + _EXECUTION + _COMPILING + _VALUES + ([] if platform else _MACHINE + _TYPES + _WATCHING)
+    )
     submodules = () if platform else _SUBMODULES
 
     def find(name: str) -> Any:

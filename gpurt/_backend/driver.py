@@ -49,6 +49,10 @@ class Driver(ABC):
         """A variable whose value might make `start` end the process. The runtime tries it in a child."""
         return None
 
+    def runs_already(self) -> bool:
+        """Whether another library has started it in this process, where that shows without a start."""
+        return False
+
     @abstractmethod
     def start(self) -> int:
         """Start the driver and count its devices. A broken one raises. It is called once a process."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .bindings import NativeDriver
     from .facts import Facts
     from .masks import Masks
+    from .monitor import Monitor
     from .profiler import NamedRanges
     from .rtc import Rtc
     from .scanner import Scanner
@@ -33,7 +34,18 @@ else:
                 return vars(vendor).setdefault(self._make.__name__, self._make(vendor))
 
 
-__all__ = ["Advice", "Facts", "Masks", "NamedRanges", "NativeDriver", "Rtc", "Scanner", "Vendor", "part"]
+__all__ = [
+    "Advice",
+    "Facts",
+    "Masks",
+    "Monitor",
+    "NamedRanges",
+    "NativeDriver",
+    "Rtc",
+    "Scanner",
+    "Vendor",
+    "part",
+]
 
 
 class Vendor(ABC):
@@ -74,3 +86,10 @@ class Vendor(ABC):
         from .rtc import Rtc
 
         return Rtc()
+
+    @part
+    def monitor(self) -> type[Monitor]:
+        """How its GPUs are watched. Without one of its own, they are listed with no figures."""
+        from .monitor import Monitor
+
+        return Monitor

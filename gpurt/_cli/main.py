@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .._core import VERSION, settings
+from .._core.arguments import seconds
 from .._core.errors import Error
 from .._core.lazy import importing
 from .._core.text import printable
@@ -51,6 +52,11 @@ def _run(arguments: list[str]) -> int:
         options = parser.parse_args(rest)
         if options.command in ("wheel", "flags") and "json" in options:
             parser.error(f"--json does not go with {options.command}")
+        if options.command == "top":
+            with importing:
+                from .top import top
+
+            return top(once=options.once, interval=options.interval, as_json="json" in options)
         if options.command == "wheel":
             return commands.wheel(options.release)
         return (commands.doctor if options.command == "doctor" else commands.devices)(
@@ -82,6 +88,13 @@ def _machine_name(text: str) -> str:
     if not text.strip():  # an unset shell variable must not mean the real machine
         raise argparse.ArgumentTypeError("give a name such as h100:8, or the path of a saved report")
     return text
+
+
+def _interval(text: str) -> float:
+    try:
+        return seconds(float(text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give a number of seconds above 0, not {text!r}") from None
 
 
 def _shared_options() -> _Parser:
@@ -116,6 +129,17 @@ def _parser() -> _Parser:
     wheel = add("wheel", "print the index URL of the PyTorch build that fits", _shared_options())
     wheel.add_argument(
         "release", metavar="VERSION", nargs="?", help="a PyTorch release (default: the newest that fits)"
+    )
+    top = add("top", "watch every GPU's load, memory and processes; q quits", _shared_options())
+    top.add_argument("--once", action="store_true", default=False, help="print one sample, as in a pipe")
+    top.add_argument(
+        "--interval", metavar="S", type=_interval, default=None, help="seconds between samples (default: 1)"
+    )
+    top.add_argument(
+        "--json",
+        action="store_true",
+        default=argparse.SUPPRESS,
+        help="print a line for each sample; a pipe gets more than one only with --interval",
     )
     add("flags", "translate nvcc's flags: gpurt flags --to hip -- FLAGS...", _shared_options())
     return parser

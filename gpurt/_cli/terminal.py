@@ -22,23 +22,28 @@ class Terminal:
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
-        self._interactive = stream is not None and stream.isatty()
+        self.interactive = stream is not None and stream.isatty()
         # Windows' old console shows escape codes as they are.
         capable = os.environ.get("TERM") != "dumb" and (not WINDOWS or "WT_SESSION" in os.environ)
-        self._colour = self._interactive and capable and not os.environ.get("NO_COLOR")
+        self.takes_escapes = self.interactive and capable
+        self._colour = self.takes_escapes and not os.environ.get("NO_COLOR")
 
     def styled(self, text: str, style: str | None) -> str:
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style and self._colour else text
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if text and style and self._colour else text
+
+    def shown(self, text: str) -> str:
+        """The text with what the stream cannot encode spelled out."""
+        encoding = (self._stream and self._stream.encoding) or "utf-8"
+        return text.encode(encoding, "backslashreplace").decode(encoding)
 
     def line(self, text: str = "") -> None:
         if self._stream is not None:
-            encoding = self._stream.encoding or "utf-8"
-            self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+            self._stream.write(self.shown(text) + "\n")
 
     def paragraph(self, text: str) -> None:
         """Indented, and wrapped on a terminal. In a pipe it stays one line, for `grep`."""
         lines = [text]
-        if self._interactive:
+        if self.interactive:
             width = max(20, min(shutil.get_terminal_size().columns, _MAX_WIDTH) - 2)
             lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
         for line in lines:

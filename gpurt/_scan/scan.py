@@ -10,7 +10,7 @@ from .._vendors import VENDORS
 class Scan:
     """One look at the OS. For one vendor alone it is quick: it leaves out names, and cannot block."""
 
-    def __init__(self, only: Vendor | None = None, *, patience: float = 0) -> None:
+    def __init__(self, only: Vendor | None = None, *, patience: float = 0, names: bool = True) -> None:
         self.root = root = Sysroot()
         self.system = native.SYSTEM
         self.environment: str | None = None
@@ -30,7 +30,7 @@ class Scan:
             self.cards += [
                 card for card in cards if not (card.obstacle and root.link_name(f"{card.folder}/physfn"))
             ]
-        if not only:
+        if names and not only:
             ids = {vendor.platform.vendor: vendor.facts.pci_id for vendor in VENDORS.values()}
             name_from_pci_list(root, self.cards, ids)
 

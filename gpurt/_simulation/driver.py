@@ -14,6 +14,7 @@ from .._report.records import PlatformReport
 from .._vendors import VENDORS
 from .execution import SimulatedExecution
 from .failures import failure
+from .loads import Loads
 
 _BROKEN = {
     "error": "failed to start",
@@ -46,6 +47,7 @@ class SimulatedDriver(ThreadDeviceDriver):
         super().__init__()
         self.platform = platform
         self._report = report
+        self.loads = Loads()
 
     def library_path(self) -> str | None:
         return self._report.library
@@ -57,8 +59,9 @@ class SimulatedDriver(ThreadDeviceDriver):
         report = self._report = masked(self.platform, self._report)
         self.no_device = Failure("driver-sees-none", report.detail or "the simulated machine has none")
         self._work = SimulatedExecution(
-            self.platform.name, [device.total_memory for device in report.devices], self._current_index
+            self.platform.name, self.loads.start(report.devices), self._current_index
         )
+        self.loads.available = lambda index: self.memory_info(index)[0]
         return len(report.devices)
 
     def _current_index(self) -> int:

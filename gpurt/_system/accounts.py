@@ -31,3 +31,15 @@ def group_name(gid: int) -> str | None:
     except KeyError:
         pass
     return None
+
+
+def owner_of(pid: int) -> str | None:
+    """The name, or else the number, of the user who runs a process."""
+    owner = None
+    try:
+        owner = os.stat(f"/proc/{pid}").st_uid
+        if sys.platform != "win32":
+            return pwd.getpwuid(owner).pw_name
+    except (OSError, KeyError):
+        pass
+    return None if owner is None else str(owner)

@@ -5,16 +5,16 @@ import sys
 if sys.platform == "win32":
     import ctypes
 
-    def limit_own_life(seconds: float) -> None:
+    def limit_own_life(seconds: float | None) -> None:
         ctypes.WinDLL("kernel32").SetErrorMode(0x8003)  # no dialog for a crash or a missing file
 
 else:
     import _signal  # type: ignore[import-not-found]  # `signal` costs as much as the rest of the child
     import resource
 
-    def limit_own_life(seconds: float) -> None:
-        """Leave no core file, and no hung process if the parent is killed first."""
+    def limit_own_life(seconds: float | None) -> None:
+        """Leave no core file, and no hung process if the parent is killed first. None lifts the limit."""
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGALRM])
-        _signal.alarm(int(seconds) + 2)
+        _signal.alarm(0 if seconds is None else int(seconds) + 2)

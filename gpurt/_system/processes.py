@@ -26,8 +26,13 @@ __import__(sys.argv[2] + sys.argv[3], fromlist=["main"]).main(*sys.argv[4:])
 _DROPPED = ("PYTHONPATH", "PYTHONINSPECT", "PYTHONVERBOSE", "PYTHONWARNINGS", "PYTHONPROFILEIMPORTTIME")
 
 
-def start(module: str, arguments: Sequence[str], environ: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    """Run `main(*arguments)` of one of gpurt's modules in a child. `ChildProcessError` says why not."""
+def start(
+    module: str, arguments: Sequence[str], environ: Mapping[str, str], *, conversing: bool = False
+) -> subprocess.Popen[bytes]:
+    """Run `main(*arguments)` of one of gpurt's modules in a child. `ChildProcessError` says why not.
+
+    One that is `conversing` lives long: it takes input, and its noise is dropped.
+    """
     interpreter = find_interpreter()
     if interpreter is None:
         raise ChildProcessError("there is no Python interpreter to ask the driver in")
@@ -36,9 +41,10 @@ def start(module: str, arguments: Sequence[str], environ: Mapping[str, str]) -> 
     try:
         return subprocess.Popen(
             [interpreter, "-S", "-c", _BOOTSTRAP, *where, *arguments],
-            stdin=subprocess.DEVNULL,
+            bufsize=0,
+            stdin=subprocess.PIPE if conversing else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=subprocess.DEVNULL if conversing else subprocess.PIPE,
             env={name: value for name, value in environ.items() if name not in _DROPPED},
             start_new_session=True,  # so that what the driver starts can be ended with it
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),

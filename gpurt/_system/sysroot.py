@@ -121,6 +121,10 @@ class Sysroot:
         name = None if self.root and table is not None else accounts.group_name(gid)
         return name and printable(name)
 
+    def in_hosts_pid_namespace(self) -> bool:
+        """Linux gives the first namespace a fixed number."""
+        return self.link_name("/proc/self/ns/pid") in (None, "pid:[4026531836]")
+
     def garbled(self, path: str) -> None:
         self.skipped[path] = "garbled or cut off"
 

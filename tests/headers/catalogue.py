@@ -12,6 +12,7 @@ _NVTX = """
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 """
+_NVML = "#define NVML_NO_UNVERSIONED_FUNC_DEFS\n#include <nvml.h>\n"
 _HIP = """
 #define __HIP_PLATFORM_AMD__
 #include <stdbool.h>
@@ -41,6 +42,8 @@ HEADERS = {
     "cuda-13.5": Header("cuda-headers", _CUDA + _NVTX),
     "cuda-12.9": Header("cuda12-headers", _CUDA + _NVTX),
     "cuda-11.8": Header("cuda11-headers", _CUDA + _NVTX),
+    "nvml-13.5": Header("nvml-headers", _NVML),
+    "nvml-11.8": Header("nvml11-headers", _NVML),
     "hip-7.1": Header("hip7-headers", _HIP + _HIP_PLAIN_EXPORT + _ROCTX),
     "hip-6.1": Header("hip6-headers", _HIP + _HIP_PLAIN_EXPORT + _ROCTX),
     "hip-5.7": Header("hip5-headers", _HIP + _ROCTX),

@@ -10,6 +10,7 @@ from gpurt._vendors.cuda_like import execution as cuda_like_work
 from gpurt._vendors.cuda_like import kernels as cuda_like_kernels
 from gpurt._vendors.cuda_like import statuses
 from gpurt._vendors.intel import profiler as itt
+from gpurt._vendors.mthreads import monitor as mtml
 from gpurt._vendors.nvidia import advice, pools
 from gpurt._vendors.nvidia import kernels as hopper
 from tests.headers import musa_facts
@@ -37,6 +38,7 @@ def test_the_header_agrees(header):
 def test_every_declaration_is_in_some_header():
     """A name that fails here is misspelt, needs a header in the catalogue, or is private and needs a `_`."""
     checked = set().union(*(theirs(header).names() for header in HEADERS))
+    checked |= declared_in(mtml).names()  # tests/monitor compares these with the vendor's binding
     assert OURS.names() - checked - dict(MUSA_CALLS).keys() == set()
 
 

@@ -33,6 +33,7 @@ LIBRARIES = {
     "libcuda": ("libcuda.so.1", "cu", ""),
     "libcuda-12": ("libcuda.so.1", "cu", "cuFuncGetParamCount"),
     "libcuda-stub": ("libcuda.so", "cu", ""),
+    "libnvml-stub": ("libnvidia-ml.so", "nvml", ""),
     "libnvtx": ("libnvtx3interop.so.1", "nvtx", ""),
     "libnvtx-11": ("libnvToolsExt.so.1", "nvtx", ""),
     "libamdhip64": ("libamdhip64.so.6", "hip", ""),
@@ -87,6 +88,6 @@ def test_intels_driver_knows_the_extensions_that_gpurt_looks_for():
 
 
 def test_no_symbol_is_left_without_a_library():
-    # An ITT collector is part of a profiler, and no package has one.
-    prefixes = {"mu", "__itt_", *(prefix for _, prefix, _ in LIBRARIES.values())}
+    # An ITT collector is part of a profiler, and no package has one. Nor has any MTML.
+    prefixes = {"mu", "mtml", "__itt_", *(prefix for _, prefix, _ in LIBRARIES.values())}
     assert set().union(*map(bound, prefixes)) == SYMBOLS

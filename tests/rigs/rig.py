@@ -60,6 +60,9 @@ class Rig:
             report = Path(folder, "report.xml")
             pytest = ["-m", "pytest", "--hardware", "-q", "--tb=short", "-p", "no:cacheprovider"]
             pytest += [f"--junit-xml={report}", f"--basetemp={folder}/temporary"]
+            # An emulated card has no NVML, and counts its memory in each process apart.
+            usage = "--deselect=tests/hardware/test_usage.py::test_"
+            pytest += [f"{usage}pynvml", f"{usage}an_allocation"]
             done = self.python(*pytest, *arguments, **options)
             assert done.returncode == 0, f"status {done.returncode}\n{done.stdout[-9000:]}\n{done.stderr}"
             cases = ElementTree.parse(report).iter("testcase")

@@ -281,6 +281,9 @@ _VARIANTS = {
     "nvtx-old": _Variant("profiler", "libnvToolsExt.so.1", "profiler.c", ("nvtx*",)),
     "roctx": _Variant("profiler", "librocprofiler-sdk-roctx.so.1", "profiler.c", ("roctx*",)),
     "roctx-old": _Variant("profiler", "libroctx64.so.4", "profiler.c", ("roctxRange*",)),
+    "nvml": _Variant("monitor", "libnvidia-ml.so.1", "nvml.c", ("nvml*",), "nvml-headers"),
+    "mtml": _Variant("monitor", "libmtml.so.2", "mtml.c", ("mtml*",)),
+    "sysman": _Variant("monitor", "libsysman.so", "sysman.c", ("ze*",), "level-zero-headers"),
     "itt": _Variant("profiler", "libittnotify_collector.so", "profiler.c", ("__itt_*",)),
 }
 _VARIANTS["hip"] = _VARIANTS["hip7"]
@@ -336,7 +339,7 @@ def build(variant: str, *, hide: Iterable[str] = (), soname: str | None = None) 
     if recipe.headers:
         options += ["-isystem", str(components.path(recipe.headers)), "-Wno-deprecated-declarations"]
     objects = [_compile("vendor.o", ["-c", *options, recipe.source])]
-    if recipe.platform != "profiler":
+    if recipe.platform not in ("profiler", "monitor"):
         objects.append(_compile("core.o", ["-r", "-nostdlib", *_CORE]))
     exported = "".join(f"{name};" for name in (*recipe.exports, "standin_*"))
     hidden = "".join(f"{name};" for name in sorted({*recipe.hidden, *hide, "*"}))

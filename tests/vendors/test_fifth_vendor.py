@@ -101,6 +101,11 @@ def test_the_scan_and_the_probe_know_it(env):
     )
 
 
+def test_with_no_monitor_its_cards_are_listed_with_no_figures(env):
+    watched = "[(gpu.vendor, gpu.free_memory) for gpu in (*gpurt.snapshot(), gpurt.usage(1))]"
+    assert evaluate(watched, env) == [("acme", None)] * 4
+
+
 def test_the_doctor_gives_its_remedy(env):
     findings = "[(each.code, each.remedy[:27]) for each in gpurt.probe().findings if 'Acme' in each.cause]"
     found = evaluate(findings, env | {"GPURT_ACME_LIBRARY": None})

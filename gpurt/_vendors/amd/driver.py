@@ -8,6 +8,7 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p, create_s
 from ..._backend.bindings import Returns
 from ..._core.lazy import importing
 from ..._core.properties import decode, format_uuid
+from ..._system.descriptors import holds_open
 from ..._system.loader import LibrarySpec
 from ..cuda_like.driver import CudaLikeDriver
 from .folders import ROCM_FOLDERS, WHEEL_FOLDERS
@@ -135,6 +136,9 @@ class HipDriver(CudaLikeDriver):
 
     def error_name(self, code: int) -> str | None:
         return decode(self.api.error_name(code) or b"") if self.api.has("error_name") else None
+
+    def runs_already(self) -> bool:
+        return holds_open("/dev/kfd")  # any call to HIP would start it
 
     def api_version(self) -> tuple[int, ...]:
         number = c_int()

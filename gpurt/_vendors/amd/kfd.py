@@ -38,6 +38,7 @@ class Node(Record):
     device_id: int | None
     address: str | None
     render_node: str | None
+    folder: str
 
 
 class Topology(Record):
@@ -91,6 +92,5 @@ def _read_node(root: Sysroot, path: str) -> Node | None:
         address = format_pci_address(
             fields.get("domain", 0), location >> 8 & 0xFF, location >> 3 & 0x1F, location & 7
         )
-    return Node(
-        arch, integrated, fields.get("device_id"), address, f"/dev/dri/renderD{minor}" if minor else None
-    )
+    render_node = f"/dev/dri/renderD{minor}" if minor else None
+    return Node(arch, integrated, fields.get("device_id"), address, render_node, path.rpartition("/")[0])

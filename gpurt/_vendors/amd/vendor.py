@@ -48,3 +48,9 @@ class Amd(Vendor):
         from .rtc import Hiprtc
 
         return Hiprtc()
+
+    @part
+    def monitor(self) -> type[backend.Monitor]:
+        from .monitor import AmdMonitor
+
+        return AmdMonitor

@@ -48,3 +48,9 @@ class Intel(Vendor):
         from .rtc import Ocloc
 
         return Ocloc()
+
+    @part
+    def monitor(self) -> type[backend.Monitor]:
+        from .monitor import IntelMonitor
+
+        return IntelMonitor

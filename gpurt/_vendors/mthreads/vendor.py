@@ -38,3 +38,9 @@ class MooreThreads(Vendor):
         from .advice import MooreThreadsAdvice
 
         return MooreThreadsAdvice()
+
+    @part
+    def monitor(self) -> type[backend.Monitor]:
+        from .monitor import MooreThreadsMonitor
+
+        return MooreThreadsMonitor

@@ -11,6 +11,7 @@ from ..._core.properties import decode, format_uuid
 from ..._system.loader import LibrarySpec
 from ..cuda_like.driver import CudaLikeDriver
 from ..cuda_like.statuses import CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_STUB_LIBRARY
+from .folders import FIRST_FOLDERS, FOLDERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -121,13 +122,8 @@ LIBRARY = LibrarySpec(
     windows_names=("nvcuda.dll",),
     required_symbol="cuInit",
     remedy="Install NVIDIA's driver (in a container, start it with GPU access)",
-    first_folders=("/usr/lib/wsl/lib",),  # under WSL, a native copy on the default path sees no GPU
-    folders=(
-        "/usr/lib/aarch64-linux-gnu/tegra",
-        "/usr/lib/aarch64-linux-gnu/nvidia",
-        "/usr/local/nvidia/lib64",
-        "/usr/local/nvidia/lib",
-    ),
+    first_folders=FIRST_FOLDERS,
+    folders=FOLDERS,
     objection=stub_check(FUNCTIONS),
 )
 
@@ -149,6 +145,10 @@ class CudaDriver(CudaLikeDriver):
         if self.api.has("error_name"):
             self.api.unchecked("error_name")(code, name)
         return decode(name.value) if name.value else None
+
+    def runs_already(self) -> bool:
+        context = c_void_p()
+        return not self.api.unchecked("get_current")(context) and bool(context)
 
     def api_version(self) -> tuple[int, ...]:
         number = c_int()

@@ -49,3 +49,9 @@ class Nvidia(Vendor):
         from .rtc import Nvrtc
 
         return Nvrtc()
+
+    @part
+    def monitor(self) -> type[backend.Monitor]:
+        from .monitor import NvidiaMonitor
+
+        return NvidiaMonitor

@@ -81,4 +81,5 @@ def _add_nodes(root: Path, device: Path, number: int, model: Model) -> None:
 
 def _link(path: Path, target: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.symlink_to(os.path.relpath(target, path.parent))
+    # As in sysfs, the last part is spelled out. Sysman reads a card's address from it.
+    path.symlink_to(Path(os.path.relpath(target.parent, path.parent), target.name))

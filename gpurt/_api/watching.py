@@ -1,0 +1,5 @@
+"""The top level's names for watching the machine. They need no runtime."""
+
+from .._core.usage import GpuProcess as GpuProcess
+from .._core.usage import Usage as Usage
+from .._selection.watch import snapshot as snapshot

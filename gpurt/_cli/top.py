@@ -1,0 +1,88 @@
+"""`gpurt top`: when to sample, and how to borrow the terminal."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import signal
+import sys
+import time
+
+from .._selection.watch import snapshot
+from .._system.keyboard import Keyboard
+from .terminal import Terminal
+from .top_table import render
+
+_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"  # the other screen, with no cursor
+_SETTLING = 0.25  # seconds between the two samples that some figures take
+
+
+def top(*, once: bool, interval: float | None, as_json: bool) -> int:
+    out = Terminal(sys.stdout)
+    gpus = snapshot()
+    if any(gpu.status == "ok" and None in (gpu.utilization, gpu.power_watts) for gpu in gpus):
+        time.sleep(_SETTLING)
+        gpus = snapshot()
+    if as_json:
+        while True:
+            out.line(json.dumps({"time": round(time.time(), 3), "gpus": [gpu.as_dict() for gpu in gpus]}))
+            if once or not (interval or out.interactive):
+                return 0
+            sys.stdout.flush()
+            time.sleep(interval or 1)
+            gpus = snapshot()
+    if once or not out.takes_escapes or not gpus:
+        for line in render(gpus, out, shutil.get_terminal_size().columns if out.interactive else None):
+            out.line(line)
+        return 0
+    with _Screen() as screen:
+        due = time.monotonic() + (interval or 1)
+        while True:
+            size = os.get_terminal_size()
+            if screen.drawn != size:
+                lines = render(gpus, out, size.columns or 80, size.lines or 24)
+                # Each line is written over the last in one go. Clearing first would flicker.
+                print("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J", end="", flush=True)
+                screen.drawn = size
+            if b"q" in screen.keyboard.read(min(0.1, max(0, due - time.monotonic()))).lower():
+                return 0
+            if time.monotonic() >= due:
+                due = time.monotonic() + (interval or 1)
+                gpus, screen.drawn = snapshot(), None
+
+
+class _Screen:
+    """Gives the terminal back as it was, however the program ends or is stopped."""
+
+    def __enter__(self) -> _Screen:
+        self.keyboard = Keyboard()
+        handlers = {"SIGTERM": self._end, "SIGHUP": self._end, "SIGQUIT": self._end, "SIGTSTP": self._stop}
+        numbers = {getattr(signal, name): call for name, call in handlers.items() if hasattr(signal, name)}
+        self._earlier = {number: signal.signal(number, call) for number, call in numbers.items()}
+        self._take()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._give_back()
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+
+    def _take(self) -> None:
+        self.drawn: object = None  # the size for which the sample was drawn
+        self.keyboard.take()
+        os.write(1, _ENTER.encode())
+
+    def _give_back(self) -> None:
+        self.keyboard.give_back()
+        os.write(1, _LEAVE.encode())
+
+    def _end(self, number: int, _: object) -> None:
+        raise SystemExit(128 + number)
+
+    def _stop(self, number: int, _: object) -> None:
+        self._give_back()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        signal.signal(number, self._stop)
+        self._take()

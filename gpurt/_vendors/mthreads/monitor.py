@@ -1,0 +1,149 @@
+"""Moore Threads' GPUs through MTML, which has no process list and no power limit."""
+
+from __future__ import annotations
+
+from _thread import allocate_lock
+from ctypes import (
+    POINTER,
+    Structure,
+    byref,
+    c_char,
+    c_char_p,
+    c_uint,
+    c_uint64,
+    c_void_p,
+    create_string_buffer,
+)
+
+from ..._backend.monitor import Calls, Gauge, Monitor, memory, percent
+from ..._core.properties import decode, format_pci_address
+from ..._system.loader import LibrarySpec
+from .driver import LIBRARY as DRIVER
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..._backend.bindings import Table
+    from ..._backend.vendor import Vendor
+    from ..._core.usage import Usage
+    from ..._system.pci import Card
+    from ..._system.sysroot import Sysroot
+
+MTML_ERROR_DRIVER_FAILURE = 2
+MTML_ERROR_TIMEOUT = 11
+MTML_DEVICE_NAME_BUFFER_SIZE = 32
+MTML_DEVICE_UUID_BUFFER_SIZE = 48
+
+
+class mtmlPciInfo_t(Structure):
+    _fields_ = (
+        ("sbdf", c_char * 32),
+        *[(name, c_uint) for name in ("segment", "bus", "device")],
+        ("_rest", c_uint * 15),
+    )
+
+
+_Handle, _Number, _Size = POINTER(c_void_p), POINTER(c_uint), POINTER(c_uint64)
+FUNCTIONS: Table = {
+    "init": ("mtmlLibraryInit", _Handle),
+    "count": ("mtmlLibraryCountDevice", c_void_p, _Number),
+    "by_index": ("mtmlLibraryInitDeviceByIndex", c_void_p, c_uint, _Handle),
+    "pci": ("mtmlDeviceGetPciInfo", c_void_p, POINTER(mtmlPciInfo_t)),
+    "name": ("mtmlDeviceGetName", c_void_p, c_char_p, c_uint),
+    "uuid": ("mtmlDeviceGetUUID", c_void_p, c_char_p, c_uint),
+    "gpu": ("mtmlDeviceInitGpu", c_void_p, _Handle),
+    "memory": ("mtmlDeviceInitMemory", c_void_p, _Handle),
+    "used": ("mtmlMemoryGetUsed", c_void_p, _Size),
+    "total": ("mtmlMemoryGetTotal", c_void_p, _Size),
+    "utilization": ("mtmlGpuGetUtilization", c_void_p, _Number),
+    "power": ("mtmlDeviceGetPowerUsage", c_void_p, _Number),
+    "temperature": ("mtmlGpuGetTemperature", c_void_p, _Number),
+    "clock": ("mtmlGpuGetClock", c_void_p, _Number),
+}
+
+LIBRARY = LibrarySpec(
+    ("libmtml.so.2", "libmtml.so"), ("mtml.dll",), "mtmlLibraryInit", folders=DRIVER.folders
+)
+
+
+class MooreThreadsMonitor(Monitor):
+    def __init__(self, vendor: Vendor, root: Sysroot) -> None:
+        super().__init__(vendor, root)
+        self.mtml: Calls
+        self._devices: dict[str, c_void_p] | None = None
+        self._starting = allocate_lock()
+
+    def gauge(self, card: Card) -> Gauge:
+        return (_MtmlGauge if card.driver == "mtgpu" else Gauge)(self, card)
+
+    def renew(self) -> None:
+        super().renew()
+        self.refusal: str | None = None
+
+    def devices(self) -> dict[str, c_void_p]:
+        """MTML's handles by address. They are made once, and kept for the life of the process."""
+        with self._starting:
+            if self._devices is None and not self.refusal:
+                self.mtml, library = Calls(self.vendor, LIBRARY, FUNCTIONS), c_void_p()
+                if status := self.mtml("init", library):
+                    self.refusal = (
+                        "MTML is missing" if status == Calls.absent else f"MTML gave status {status}"
+                    )
+                else:
+                    self._devices = self._list(library)
+            return self._devices or {}
+
+    def _list(self, library: c_void_p) -> dict[str, c_void_p]:
+        count, pci, found = c_uint(), mtmlPciInfo_t(), {}
+        for index in range(0 if self.mtml("count", library, count) else count.value):
+            device = c_void_p()
+            if not (self.mtml("by_index", library, index, device) or self.mtml("pci", device, pci)):
+                found[
+                    format_pci_address(pci.segment, pci.bus, pci.device, 0)[:-1] + decode(pci.sbdf)[-1:]
+                ] = device
+        return found
+
+    def list_cards(self) -> list[Card]:
+        cards = [self.vendor.scanner.card(address) for address in self.devices()]
+        for card in cards:
+            card.driver = "mtgpu"
+        return cards
+
+
+class _MtmlGauge(Gauge):
+    monitor: MooreThreadsMonitor
+    _cells: dict[str, c_uint | c_uint64] | None = None
+
+    def read(self) -> Usage:
+        if self._cells is None:
+            device = self.monitor.devices().get(str(self.card.address))
+            if device is None:
+                return self.usage(_note=self.monitor.refusal or "MTML does not list it")
+            self._cells = self._attach(device)
+        statuses = {name: call() for name, call in self._calls.items()}
+        for status, word in ((MTML_ERROR_DRIVER_FAILURE, "lost"), (MTML_ERROR_TIMEOUT, "timeout")):
+            if statuses.get("used") == statuses.get("temperature") == status:
+                return self.blank(word)
+        figure = {name: self._cells[name].value for name, status in statuses.items() if not status}.get
+        milliwatts, megahertz = figure("power"), figure("clock")
+        return self.usage(
+            **memory(figure("used"), figure("total")),
+            utilization=percent(figure("utilization")),
+            power_watts=milliwatts and milliwatts / 1000,
+            temperature_celsius=figure("temperature"),
+            clock_rate_khz=megahertz and megahertz * 1000,
+        )
+
+    def _attach(self, device: c_void_p) -> dict[str, c_uint | c_uint64]:
+        mtml, gpu, sizes = self.monitor.mtml, c_void_p(), c_void_p()
+        for field, size in (("name", MTML_DEVICE_NAME_BUFFER_SIZE), ("uuid", MTML_DEVICE_UUID_BUFFER_SIZE)):
+            text = create_string_buffer(size)
+            if not mtml(field, device, text, size) and text.value:
+                self.known[field] = decode(text.raw)
+        owners = {"power": device}
+        if not mtml("gpu", device, gpu):
+            owners |= {"utilization": gpu, "temperature": gpu, "clock": gpu}
+        if not mtml("memory", device, sizes):
+            owners |= {"used": sizes, "total": sizes}
+        cells = {name: c_uint64() if owner is sizes else c_uint() for name, owner in owners.items()}
+        self._calls = {name: mtml.prepare(name, owner, byref(cells[name])) for name, owner in owners.items()}
+        return cells
