@@ -16,6 +16,7 @@ from .._core.errors import NotAvailableError as NotAvailableError
 from .._core.errors import NotSupportedError as NotSupportedError
 from .._core.errors import OutOfMemoryError as OutOfMemoryError
 from .._core.properties import Properties as Properties
+from .._core.usage import Usage
 from .._runtime.devices.guard import Scoped
 from .._runtime.devices.memory_info import MemoryInfo
 from .._runtime.devices.profiling import CaptureRange, NamedRange
@@ -73,6 +74,7 @@ __all__ = [
     "set_stream",
     "stream",
     "synchronize",
+    "usage",
 ]
 
 def api_version() -> tuple[int, ...]:
@@ -558,6 +560,26 @@ def synchronize(device: DeviceLike = None) -> None:
         >>> gpurt.synchronize()
     """
 
+def usage(device: DeviceLike = None) -> Usage:
+    """Give a device's memory, load and processes. It starts no driver here, and works on a full GPU.
+
+    Where the OS cannot tell which GPU the index means, a child process asks the driver once.
+
+    Args:
+        device: A visible device; by default the current one.
+
+    Raises:
+        InvalidDeviceError: There is no such device.
+        NotAvailableError: There is no GPU.
+        DriverError: The driver had to be asked for its devices, and failed.
+
+    Example:
+        >>> with gpurt.testing.simulate("h100"):
+        ...     buffer = gpurt.malloc(1024)
+        ...     gpurt.usage().used_memory
+        1024
+    """
+
 class _Calls(Protocol):
     def api_version(self) -> tuple[int, ...]:
         """Give the interface version of the vendor's library. It is not the kernel module's, nor the SDK's."""
@@ -668,6 +690,9 @@ class _Calls(Protocol):
 
     def synchronize(self, device: DeviceLike = None) -> None:
         """Wait for all of this process's work on a device. Other Python threads run meanwhile."""
+
+    def usage(self, device: DeviceLike = None) -> Usage:
+        """Give a device's memory, load and processes. It starts no driver here, and works on a full GPU."""
 
 _Buffer = Buffer
 _CompileError = CompileError

@@ -3,6 +3,8 @@
 from .._backend.kernels import KernelAttributes as KernelAttributes
 from .._core.architecture import Architecture as Architecture
 from .._core.device_like import DeviceLike as DeviceLike
+from .._core.usage import GpuProcess as GpuProcess
+from .._core.usage import Usage as Usage
 from .._probe.probe import probe as probe
 from .._report.machine import Machine as Machine
 from .._report.records import Finding as Finding
@@ -15,11 +17,13 @@ from .._runtime.execution.exports import ArrayView as ArrayView
 from .._runtime.execution.kernels import Kernel as Kernel
 from .._runtime.execution.modules import Module as Module
 from .._runtime.execution.streams import StreamLike as StreamLike
+from .._selection.monitoring import least_busy as least_busy
 from .._selection.ranks import device_for_local_rank as device_for_local_rank
 from .._selection.ranks import local_rank as local_rank
 from .._selection.resolve import collective_backend as collective_backend
 from .._selection.resolve import resolve as resolve
 from .._selection.visibility import visibility_env as visibility_env
+from .._selection.watch import snapshot as snapshot
 from .._vendors.architectures import architecture as architecture
 from .names import *  # noqa: F403
 from .names import PlatformModule as PlatformModule
