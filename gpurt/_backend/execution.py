@@ -31,6 +31,8 @@ class Execution(ABC):
     per_thread_stream: int | None = None
     # Whether `free`, `free_host` and `unload_module` wait for all work on the device.
     release_waits = False
+    # Whether its devices are none of those that other libraries in the process have.
+    is_simulated = False
     # Freed memory is kept for later allocations up to a device's total divided by this.
     CACHE_SHARE = 16
 

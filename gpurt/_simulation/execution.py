@@ -32,6 +32,8 @@ class _Capture:
 
 
 class SimulatedExecution(Execution):
+    is_simulated = True
+
     def __init__(
         self, platform: str, totals: Sequence[int | None], current_device: Callable[[], int]
     ) -> None:

@@ -10,6 +10,7 @@ import numpy
 import pytest
 
 import gpurt
+from tests.contract.helpers import read
 from tests.hardware.floats import COUNT, NBYTES, bytes_held, filled, value_of
 from tests.support.child import ROOT
 
@@ -158,6 +159,25 @@ class TestTheirCapture:
         del graph, others
         assert any(bytes_held(gpu) == before for _ in range(10_000))  # the driver tells from its own thread
         assert value_of(gpu, beside) == 0
+
+    def test_another_graphs_output_lives_as_long_as_the_graph(self, torch, increment, tensor):
+        outputs = []
+        first = captured(torch, tensor, lambda: outputs.append(torch.zeros(COUNT, device="cuda")))
+        second = captured(torch, tensor, lambda: increment(tensor, outputs[0]))
+        first.replay()
+        held = torch.cuda.memory_allocated()
+        outputs.clear()
+        assert torch.cuda.memory_allocated() == held
+        assert before_and_after_three_replays(torch, tensor, second) == (0, 1)
+
+    def test_its_own_temporaries_share_their_memory(self, torch, increment, tensor):
+        def body():
+            before = torch.cuda.memory_allocated()
+            for _ in range(5):
+                increment(torch.empty(COUNT, device="cuda"))
+            assert torch.cuda.memory_allocated() == before
+
+        captured(torch, tensor, body)
 
     def test_a_module_lives_as_long_as_the_graph(self, torch, add_one, increment, tensor):
         graph = captured(torch, tensor, lambda: increment(tensor))
@@ -353,6 +373,21 @@ class TestWhatIsAccepted:
         gpu.copy(target, between)
         assert target.float().tolist() == list(range(16))
 
+    @pytest.mark.parametrize("device", ["cpu", "cuda"])
+    def test_a_tensor_without_its_memory_is_refused(self, gpu, torch, increment, device):
+        class Wrapper(torch.Tensor):
+            __torch_dispatch__ = classmethod(lambda *_: None)
+
+        emptied, shrunk = torch.empty(COUNT, device=device), torch.empty(COUNT, device=device)
+        emptied.untyped_storage().resize_(0)
+        shrunk.untyped_storage().resize_(4)
+        wrapper = torch.Tensor._make_wrapper_subclass(Wrapper, (COUNT,), device=device)
+        for hollow in (emptied, shrunk, wrapper):
+            with pytest.raises(ValueError, match="without its memory"):
+                gpu.memset(hollow, 0)
+        with pytest.raises(ValueError, match="without its memory"):
+            increment(wrapper)
+
     def test_copy_and_memset_refuse_a_strided_tensor(self, gpu, torch, tensor):
         with pytest.raises((TypeError, ValueError), match="contiguous"):
             gpu.copy(filled(gpu), tensor.view(16, 16).T)
@@ -417,6 +452,14 @@ gpu.malloc(16)
 with gpu.profiler_range("epoch"):
     assert load() == [0, 1]
 """
+
+
+def test_a_simulated_machine_has_nothing_to_do_with_its_streams(gpu, torch, side):
+    with torch.cuda.stream(side), gpurt.testing.simulate("h100:16" if gpu.name == "cuda" else "mi300x:16"):
+        buffer = gpurt.malloc(4, 15)
+        gpurt.copy(buffer, torch.ones(4, dtype=torch.uint8).pin_memory())
+        gpurt.synchronize(0)
+        assert read(buffer) == b"\1" * 4
 
 
 def test_a_profiler_range_starts_no_driver_and_works_in_a_forked_worker(gpu, torch):

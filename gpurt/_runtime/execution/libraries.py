@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..._backend import dlpack
@@ -37,7 +38,7 @@ class Library(ABC):
 
     def is_active(self) -> bool:
         """Whether it has streams on this platform that can be asked about, with nothing being started."""
-        return self.fits
+        return self.fits and not self.tracker.backend.is_simulated
 
     @abstractmethod
     def current_queue(self, index: int) -> Queue: ...
@@ -67,7 +68,7 @@ class Torch(Library):
         self._own_queues: dict[tuple[int, int], Queue] = {}
 
     def is_active(self) -> bool:
-        return self.fits and bool(self.module.cuda.is_initialized())
+        return super().is_active() and bool(self.module.cuda.is_initialized())
 
     def _is_gpu(self, device: Any) -> bool:
         return bool(device.type == self.tracker.runtime.platform.torch_device)
@@ -124,7 +125,19 @@ class Torch(Library):
             getattr(self.module, thing.device.type).current_stream(array.index).synchronize()
         else:
             raise self.misfit(what)
+        if (sized or not array.pointer) and not self._has_its_bytes(thing, array):
+            raise ValueError(
+                f"{what} is a tensor without its memory: its storage was shrunk, or it only wraps others, "
+                "as a DTensor does. Pass the tensor that holds the data"
+            )
         return array
+
+    @staticmethod
+    def _has_its_bytes(tensor: Any, array: Array) -> bool:
+        if not (array.pointer and array.nbytes and array.is_contiguous):
+            return bool(array.pointer or not tensor.numel())
+        end: int = tensor.storage_offset() * tensor.element_size() + array.nbytes
+        return bool(end <= tensor.untyped_storage().nbytes())
 
     def keeper(self, array: Array, queue: Queue, recording: Recording | None) -> object:
         tensor: Any = array.owner
@@ -139,27 +152,40 @@ class Torch(Library):
         return None
 
     def _is_the_graphs_own(self, pointer: int, queue: Queue, recording: Recording) -> bool:
-        """What PyTorch allocates in its own capture comes from a pool that lives as long as the graph."""
-        if queue.lender is None or queue.recording:
+        """What PyTorch allocates in its own capture comes from a pool that lives as long as the graph.
+
+        It reuses a block in the order of the stream that allocated it, so this must be that stream too.
+        """
+        if queue.lender is None or queue.recording or self.current_queue(queue.index) is not queue:
             return False
         if not any(pointer in addresses for addresses, _ in recording.segments):
             try:
-                recording.segments = [
-                    (
-                        range(each["address"], each["address"] + each["total_size"]),
-                        any(each["segment_pool_id"]) and each["stream"] == queue.handle,
-                    )
-                    for each in self.module.cuda.memory_snapshot()
-                ]
+                recording.segments = self.tracker.backend.relaxed(self._segments, queue)
             except (RuntimeError, KeyError):  # another allocator, or an old PyTorch
                 return False
-        return any(is_own for addresses, is_own in recording.segments if pointer in addresses)
+        return any(stream == queue.handle for addresses, stream in recording.segments if pointer in addresses)
+
+    def _segments(self, captured: Queue) -> list[tuple[range, int | None]]:
+        """Each of the allocator's, with its stream if it is in the capture's pool and not another graph's."""
+        # PyTorch does not say which pool that is, but a new tensor comes from it.
+        probe = self.module.empty(1, device=captured.lender.device)
+        segments = self.module.cuda.memory_snapshot()
+        pools = [each["segment_pool_id"] for each in segments if probe.data_ptr() in _addresses(each)]
+        own = list(filter(any, pools))  # the ordinary pool is (0, 0)
+        return [
+            (_addresses(each), each["stream"] if each["segment_pool_id"] in own else None)
+            for each in segments
+        ]
 
     def event(self, event: Any) -> tuple[int, int | None]:
         handle = event.cuda_event if hasattr(event, "cuda_event") else event.event_id
         if handle and not (self.fits and self._is_gpu(event.device)):
             raise self.misfit("the event")
         return handle, event.device.index if handle else None
+
+
+def _addresses(segment: dict[str, Any]) -> range:
+    return range(segment["address"], segment["address"] + segment["total_size"])
 
 
 class CuPy(Library):
@@ -239,10 +265,7 @@ def current_queues(tracker: Tracker, index: int) -> list[Queue]:
     """Of each library that is at work in this process."""
     queues = []
     for name in filter(sys.modules.get, _LIBRARIES):
-        try:
-            found = library(name, tracker)
-        except AttributeError:  # it is still being imported
-            continue
-        if found.is_active():
-            queues.append(found.current_queue(index))
+        with suppress(Exception):  # it is still being imported, or cannot start on this machine
+            if (found := library(name, tracker)).is_active():
+                queues.append(found.current_queue(index))
     return queues
