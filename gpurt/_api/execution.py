@@ -292,7 +292,7 @@ class ExecutionApi:
             4096
         """
         tracker, index = self._locate(device)
-        tracker.sweep()  # what another library has let go of counts no longer
+        tracker.tidy(thoroughly=True)  # what finished work or another library has let go of counts no longer
         figures = tracker.devices[index]
         with atomically:
             current, peak = figures.bytes_in_use, figures.peak

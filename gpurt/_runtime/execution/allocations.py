@@ -49,13 +49,16 @@ class Memory(Resource):
     def is_needed(self) -> bool:
         return any(export.is_alive() for export in self.exports) if self.exports else False
 
+    def footprint(self) -> int:
+        return self.nbytes
+
     def needs_current_stream(self) -> bool:
         """Whether `free()` with no stream has a use for the current one."""
-        return self.address_known
+        return True
 
     def note_raw_work(self, queue: Queue | None) -> None:
-        """Work that was given the raw address is not tracked, but it is likely to be on this queue."""
-        if not (queue and self.handle and self.address_known):
+        """Work that has the address from the caller or from a kernel is unseen, but likely on this queue."""
+        if not (queue and self.handle):
             return
         if queue.is_default() and queue.is_capturing():
             self.untracked = True
@@ -69,10 +72,13 @@ class Memory(Resource):
     def free_after(self, queue: Queue | None, chosen: bool) -> None:
         """The caller frees it, with the stream that was `chosen`, or else with the current one if need be."""
         try:
-            if chosen:
+            if self.tracker.is_gone(self):
+                return
+            if chosen or self.address_known:
                 self.note_raw_work(queue)
-            self.wait_for_own_uses()
-            if not chosen:  # the current stream's other work is most likely none of this buffer's
+                self.wait_for_own_uses()
+            else:  # the current stream's other work is most likely none of this buffer's
+                self.wait_for_own_uses()
                 self.note_raw_work(queue)
         finally:
             self.close()
@@ -151,15 +157,24 @@ class OrderedMemory(DeviceMemory):
             return
         try:
             if queue:
-                if queue.index == self.index:
-                    self.exit = queue
-                if not queue.lasting and self._can_go_now(queue):
-                    queue.rejoin()
-                    queue.call(self._free_on, queue)
-                elif self.address_known:
-                    self.note_raw_work(queue)
+                self._leave_behind(queue, chosen)
         finally:
             self.close()
+
+    def _leave_behind(self, queue: Queue, chosen: bool) -> None:
+        """Put the free after a queue's work so far, and after raw work on the stream that allocated it."""
+        home = self.home
+        home_lasts = home.lasting and not home.closed
+        if queue.index == self.index and (chosen or not home_lasts):
+            self.exit = queue
+        if self.address_known and home_lasts and home is not self.exit and not home.is_capturing():
+            self.note_raw_work(home)
+        if not queue.lasting and self._can_go_now(queue):
+            queue.rejoin()
+            with suppress(NotNow):
+                queue.call(self._free_on, queue)
+        if self.address_known or not (queue is self.exit and queue.lasting):
+            self.note_raw_work(queue)
 
     def _can_go_now(self, queue: Queue) -> bool:
         """On a stream that may not last, the free is queued in this call or not at all."""

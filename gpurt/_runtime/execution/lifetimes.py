@@ -5,11 +5,13 @@ docs/internals/ordering.md explains the model of this package.
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable
 from threading import RLock
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from ..._core.errors import Error
+from ..._core.lazy import at_fork
 
 if TYPE_CHECKING:
     from ..devices.locator import Locator
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 # Finalizers run on any thread at any moment, even inside a backend's own lock. So this is the only lock
 # here, and nothing is called while it is held.
 atomically = RLock()
+at_fork(before=atomically.acquire, after_in_parent=atomically.release, after_in_child=atomically.release)
 
 
 class Resource:
@@ -53,7 +56,7 @@ class Resource:
         self.users: dict[Queue, int] = {}  # the last batch of each queue that used it
         self.noted = -1  # the batch that was put there last
         self.prune_at = 16
-        self.graphs: tuple[Recording, ...] = ()  # whose replays use it too
+        self.graphs: set[Recording] | tuple[()] = ()  # whose replays use it too; few ever need the set
         self.untracked = False  # whether streams that gpurt cannot follow may have work on it
 
     def require_open(self) -> None:
@@ -124,17 +127,24 @@ class Resource:
         """Whether another library, which cannot call back, still has it."""
         return False
 
+    def footprint(self) -> int:
+        """The bytes that its release would give back."""
+        return 0
+
     def release_waits(self) -> bool:
         """Whether `give_back` would wait for all work on the device."""
         return False
 
     def release(self) -> None:
         """Nothing holds it now. It goes at once, or is left with whatever it has to wait for."""
+        in_flight = self.tracker.devices[self.index].in_flight
         for queue, batch in list(self.users.items()):
             if not queue.has_finished(batch) and (mark := queue.mark(batch)):
+                in_flight.add(self)
                 mark.held.append(Hold(self))
                 return
         self.users.clear()
+        in_flight.remove(self)
         if self.handle and (self.untracked or self.release_waits()):
             self.tracker.destroy_when_idle(self)
         else:
@@ -157,6 +167,43 @@ class Resource:
 
     def give_back(self, handle: int) -> None:
         raise NotImplementedError
+
+
+class Pile:
+    """Resources that nobody has any more and that cannot go yet, oldest first."""
+
+    __slots__ = ("_nbytes", "_sizes")
+    _LIMIT = 256 << 20
+    _LEAST = 1 << 20  # what each counts for, so that the limit bounds their number too
+
+    def __init__(self) -> None:
+        self._sizes: OrderedDict[Resource, int] = OrderedDict()
+        self._nbytes = 0
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    def is_too_high(self) -> bool:
+        return self._nbytes > self._LIMIT
+
+    def add(self, resource: Resource) -> None:
+        if resource not in self._sizes:
+            self._sizes[resource] = size = max(resource.footprint(), self._LEAST)
+            self._count(size)
+
+    def remove(self, resource: Resource) -> None:
+        if size := self._sizes.pop(resource, 0):
+            self._count(-size)
+
+    def take(self) -> Resource:
+        """The oldest, or a KeyError."""
+        resource, size = self._sizes.popitem(last=False)
+        self._count(-size)
+        return resource
+
+    def _count(self, change: int) -> None:
+        with atomically:
+            self._nbytes += change
 
 
 class Hold:

@@ -47,10 +47,10 @@ class Module(Owner):
         self._symbols = {name.removeprefix("&"): symbol for name, symbol in (symbols or {}).items()}
         if tracker.untidy:
             tracker.before_allocating(index, len(image))
-        with tracker.guard(index):
-            self._owned = LoadedImage(
-                tracker, index, tracker.backend.relaxed(tracker.backend.load_module, index, image)
-            )
+        backend = tracker.backend
+        self._owned = tracker.create(
+            index, lambda: LoadedImage(tracker, index, backend.relaxed(backend.load_module, index, image))
+        )
 
     @property
     def device(self) -> DeviceSpec:

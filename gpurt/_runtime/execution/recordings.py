@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from time import sleep
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ..._core.errors import Error, NotSupportedError
 from .lifetimes import Resource, atomically
@@ -30,7 +30,7 @@ class Recording(Resource):
         self.uses: dict[Resource, set[Queue]] = {}  # each is held
         self.kept: dict[int, object] = {}  # other libraries' memory, by id
         self.libraries: set[Library] = set()  # whose arrays it was given
-        self.segments: list[tuple[range, bool]] = []  # PyTorch's memory, and whether it is the graph's own
+        self.segments: list[tuple[range, int | None]] = []  # PyTorch's memory, as `Torch._segments` gives it
         self.spare: dict[Queue, list[Resource]] = {}  # the blocks that were freed on each stream
 
     def prepare(self) -> None:
@@ -40,7 +40,11 @@ class Recording(Resource):
         for resource in resources:
             if resource not in self.uses:
                 resource.hold()
-                resource.graphs += (self,)
+                graphs: set[Recording] = set()
+                with atomically:
+                    if resource.graphs == ():
+                        resource.graphs = graphs
+                cast("set[Recording]", resource.graphs).add(self)
             self.uses.setdefault(resource, set()).add(queue)
         self.kept.update((id(thing), thing) for thing in keep)
 
@@ -61,6 +65,9 @@ class Recording(Resource):
         if recording:
             raise NotSupportedError("a graph cannot be replayed into another capture: capture its work again")
 
+    def footprint(self) -> int:
+        return sum(resource.footprint() for resource in list(self.uses) if resource.holds == 1)
+
     def is_same(self, other: Recording | None) -> bool:
         return other is self or (other is not None and other.key == self.key is not None)
 
@@ -70,9 +77,7 @@ class Recording(Resource):
         self.spare.clear()
         while self.uses:
             resource = self.uses.popitem()[0]
-            others = tuple(graph for graph in resource.graphs if graph is not self)
-            with atomically:
-                resource.graphs = others
+            cast("set[Recording]", resource.graphs).discard(self)
             try:
                 resource.let_go()
             except Error:
@@ -96,7 +101,8 @@ class ForeignRecording(Recording):
     def prepare(self) -> None:
         if self._is_gone is None:
             queue, tracker = self._origin, self.tracker
-            self._is_gone = queue.call(tracker.backend.watch_capture, queue.handle)
+            with queue.guard:  # making a user object names no stream
+                self._is_gone = tracker.backend.watch_capture(queue.handle)
             tracker.recordings[self.key] = self
             self.close()
 

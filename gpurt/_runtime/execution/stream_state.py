@@ -6,7 +6,7 @@ it ends. Only then is an event recorded behind it.
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -171,7 +171,7 @@ class Queue(Resource):
         tracker = self.tracker
         mark = Mark(batch, tracker.take_event(self.index, False))
         tracker.backend.record_event(mark.event.handle, self.handle)
-        self.marks.append(mark)
+        insort(self.marks, mark, key=_batch_of)  # another thread's later one may have come first
         tracker.watch(self)
         return mark
 
@@ -383,6 +383,11 @@ class ForeignQueue(Queue):
     def visit(self, action: Callable[..., Result], *arguments: object) -> None:
         return None
 
+    def finish(self, batch: int) -> None:
+        """Nobody closes such a queue, so it is forgotten whenever it has run dry."""
+        Queue.finish(self, batch)
+        self.tracker.devices[self.index].forget_if_idle(self)
+
     def rejoin(self) -> None:
         """Wait for the last mark. That is nothing to the same stream, and puts a new one behind the old."""
         for mark in self.marks[-1:]:
@@ -425,7 +430,8 @@ class ThreadQueues(dict[int, ThreadQueue]):
                     mark.event.pool = None
                 # Another thread lets go of what the marks hold, since this one's state is being cleared.
                 queue.tracker.runtime.orphans.append(queue.marks)
-                queue.marks, queue.finished = [], queue.latest
+                queue.marks = []
+                queue.finish(queue.latest)
                 queue.tracker.needs_tidying()
 
 

@@ -72,7 +72,8 @@ class Stream(Owner):
         create = tracker.backend.create_blocking_stream if blocking else tracker.backend.create_stream
         with tracker.guard(index):
             tracker.follow_resets(index)
-            self._owned = self._queue = tracker.add_queue(index, create(index, priority), shared=False)
+            # A blocking one stands behind the default stream's work, which gpurt does not see.
+            self._owned = self._queue = tracker.add_queue(index, create(index, priority), shared=blocking)
         return self
 
     @staticmethod

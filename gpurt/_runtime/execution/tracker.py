@@ -17,7 +17,7 @@ from ..._core.errors import Error
 from ..devices.runtime import Runtime, take_slow_path
 from .event_state import EventState
 from .libraries import Library, current_queues, is_any_loaded
-from .lifetimes import Hold, Resource
+from .lifetimes import Hold, Pile, Resource
 from .recordings import ForeignRecording, Recording
 from .stream_state import ForeignQueue, NotNow, Queue, ThreadQueue, ThreadQueues
 
@@ -30,8 +30,6 @@ Item = TypeVar("Item")
 Made = TypeVar("Made", bound=Resource)
 
 MIB = 1 << 20
-# How much may wait for an idle device before an allocation waits for that device instead.
-_BACKLOG_LIMIT = 256 * MIB
 _FEW = 8  # how many streams, or releases that were put off, one call looks at
 _MAX_FOREIGN_QUEUES = 16384
 LOWEST_ADDRESS = 4096  # a driver would follow a smaller handle, and crash
@@ -49,8 +47,8 @@ class DeviceState:
     """What the tracker knows of one device."""
 
     __slots__ = (
-        *("backlog", "backlog_bytes", "busy", "bytes_in_use", "cached", "cached_bytes", "default", "events"),
-        *("cache_limit", "generation", "peak"),
+        *("backlog", "busy", "bytes_in_use", "cached", "cached_bytes", "default", "events"),
+        *("cache_limit", "generation", "in_flight", "peak"),
     )
 
     def __init__(self, generation: int = 0) -> None:
@@ -58,11 +56,12 @@ class DeviceState:
         self.default: Queue | None = None
         self.busy: OrderedDict[Queue, None] = OrderedDict()  # all with unfinished batches, and some more
         self.events: tuple[list[EventState], ...] = ([], [])  # spare ones: plain, and with timing
-        self.backlog: deque[Resource] = deque()  # their release would wait for the whole device
+        self.in_flight = Pile()  # each is left with the mark of work that uses it
+        self.backlog = Pile()  # their release would wait for the whole device
         # Freed blocks of `malloc_async`, by stream and size.
         self.cached: defaultdict[tuple[Queue, int], list[OrderedMemory]] = defaultdict(list)
         self.cache_limit = 0
-        self.backlog_bytes = self.cached_bytes = self.bytes_in_use = self.peak = 0
+        self.cached_bytes = self.bytes_in_use = self.peak = 0
 
     def forget_if_idle(self, queue: Queue) -> None:
         if queue.finished == queue.latest:
@@ -393,18 +392,15 @@ class Tracker:
             raise
 
     def destroy_when_idle(self, resource: Resource) -> None:
-        device = self.devices[resource.index]
-        device.backlog.append(resource)
-        device.backlog_bytes += max(getattr(resource, "nbytes", 0), MIB)
+        self.devices[resource.index].backlog.add(resource)
         self.needs_tidying()
         if _quietly(self.looks_idle, resource.index):
             self.clear_backlog(resource.index)
 
     def clear_backlog(self, index: int) -> None:
         """Destroy what has waited for an idle device, even if that means waiting now."""
-        device = self.devices[index]
-        backlog, nbytes, device.backlog_bytes = device.backlog, device.backlog_bytes, 0
-        resources = deque(_taken(backlog.popleft, len(backlog)))
+        backlog = self.devices[index].backlog
+        resources = deque(_taken(backlog.take, len(backlog)))
         try:
             if any(resource.untracked for resource in resources) and not self.wait_beside_captures(index):
                 return
@@ -412,13 +408,17 @@ class Tracker:
                 self.destroy(resources[0])
                 resources.popleft()
         finally:
-            if resources:
-                backlog.extend(resources)
-                device.backlog_bytes += nbytes
+            for resource in resources:
+                backlog.add(resource)
                 self.needs_tidying()
 
     def limit_backlog(self, index: int) -> None:
-        if self.devices[index].backlog_bytes > _BACKLOG_LIMIT and not self.is_over():
+        """Wait, if too much has piled up. Else a host that runs ahead of the device would fill it."""
+        device = self.devices[index]
+        with suppress(KeyError, NotNow):
+            while device.in_flight.is_too_high() and not self.is_over():
+                device.in_flight.take().wait_for_uses()
+        if device.backlog.is_too_high() and not self.is_over():
             self.clear_backlog(index)
 
     def before_allocating(self, index: int, nbytes: int) -> None:
@@ -447,7 +447,8 @@ class Tracker:
     def reclaim(self, index: int) -> None:
         """Memory has run out, so wait for whatever may give some back, short of the whole device."""
         for _ in range(2):  # what the first wait releases may queue a last free
-            for queue in list(self.devices[index].busy):
+            # Another device's work can hold this one's memory.
+            for queue in [queue for device in self.devices for queue in list(device.busy)]:
                 with suppress(NotNow):
                     queue.visit(queue.drain)
                     queue.wait_until(queue.latest)
@@ -516,13 +517,20 @@ class Tracker:
 
     def _update_quick_wait(self) -> None:
         """`synchronize()` may go straight to the driver while there is nothing to forbid or to tidy."""
-        runtime = self.runtime
-        runtime.quick_wait = runtime.wait
         for device in self.devices:
             for queue in list(device.busy):
                 device.forget_if_idle(queue)
-        if self.untidy or is_any_loaded() or any(device.busy or device.cached for device in self.devices):
-            runtime.quick_wait = take_slow_path
+        if self._may_wait_quickly():
+            self.runtime.quick_wait = self.runtime.wait
+            if not self._may_wait_quickly():  # another thread came between
+                self.runtime.quick_wait = take_slow_path
+        else:
+            self.runtime.quick_wait = take_slow_path
+
+    def _may_wait_quickly(self) -> bool:
+        """`untidy` would not do, since it is false while another thread tidies."""
+        has_work = any(device.busy or device.cached for device in self.devices)
+        return not (has_work or self._has_chores() or is_any_loaded())
 
 
 def _taken(take: Callable[[], Item], count: int) -> Iterator[Item]:
