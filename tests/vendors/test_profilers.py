@@ -63,3 +63,31 @@ def test_a_placeholder_is_no_hook(stand_in, code):
     gpu, driver = stand_in
     driver.fail(code, "muProfilerStart")
     assert gpu.profiler_start() is False
+
+
+@pytest.mark.parametrize("machine", ["no GPU", "a broken driver", "a GPU"])
+def test_a_named_range_starts_no_driver_and_never_raises(machine):
+    nvtx = standins.build("nvtx")
+    env = {"LD_LIBRARY_PATH": nvtx.parent}
+    if machine != "no GPU":
+        env |= standins.setup("cuda", start_error=803 * (machine != "a GPU")).env
+    setup = """
+from tests.support.standins import Driver, Profiler
+with gpurt.profiler_range("top"), gpurt.cuda.profiler_range("own"), gpurt.hip.profiler_range("other"):
+    pass
+"""
+    started = "False" if machine == "no GPU" else "Driver('cuda').started()"
+    started, calls = child.evaluate(f"{started}, Profiler({str(nvtx)!r}).calls()", env, setup)
+    assert not started and [text for _, text in calls] == ["top", "own", "", ""]
+
+
+def test_a_named_range_works_in_a_child_forked_after_the_start():
+    setup = """
+import os
+gpurt.set_device(0)
+with gpurt.profiler_range("across the fork"):
+    if not (pid := os.fork()):
+        with gpurt.profiler_range("in the child"):
+            os._exit(7)
+"""
+    assert child.evaluate("os.waitstatus_to_exitcode(os.wait()[1])", standins.setup("cuda").env, setup) == 7

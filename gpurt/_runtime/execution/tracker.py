@@ -30,7 +30,7 @@ Item = TypeVar("Item")
 Made = TypeVar("Made", bound=Resource)
 
 MIB = 1 << 20
-_FEW = 8  # how many streams, or releases that were put off, one call looks at
+_FEW = 3  # how many streams, or releases that were put off, one call looks at
 _MAX_FOREIGN_QUEUES = 16384
 LOWEST_ADDRESS = 4096  # a driver would follow a smaller handle, and crash
 
