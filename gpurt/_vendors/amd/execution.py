@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from ..._backend.bindings import Table
     from .driver import HipDriver
 
-hipDeviceAttributeMemoryPoolsSupported = 88
 hipMemcpyDefault = 4
 hipStreamCaptureStatusActive = 1
 hipStreamSetCaptureDependencies = 1
@@ -48,8 +47,6 @@ FUNCTIONS: Table = {
     "elapsed_time": ("hipEventElapsedTime", POINTER(c_float), Handle, Handle),
     "allocate": ("hipMalloc", Out, c_size_t),
     "free": ("hipFree", c_void_p),
-    "allocate_ordered": ("hipMallocAsync", Out, c_size_t, Handle),
-    "free_ordered": ("hipFreeAsync", c_void_p, Handle),
     "allocate_host": ("hipHostMalloc", Out, c_size_t, c_uint),
     "free_host": ("hipHostFree", c_void_p),
     "pointer_attribute": ("hipPointerGetAttribute", c_void_p, c_int, c_void_p),
@@ -103,8 +100,9 @@ FUNCTIONS: Table = {
 
 
 class HipExecution(UserObjectExecution):
+    """It never uses HIP's memory pool, which gives a block to one stream while another still writes it."""
+
     table = FUNCTIONS
-    memory_pools_attribute = hipDeviceAttributeMemoryPoolsSupported
     device_pointer = c_void_p
     checks_each_launch = True
 
@@ -148,10 +146,6 @@ class HipExecution(UserObjectExecution):
         )
         if status:
             raise self.api.error("copy", status)
-
-    def has_ordered_memory(self, index: int) -> bool:
-        """HIP 7's pool can deadlock, fails on older kernels, and after one failure keeps all free memory."""
-        return self._hip.release < (7, 0) and super().has_ordered_memory(index)
 
     def load_module(self, index: int, image: bytes) -> int:
         code = CodeObjects(image, self._hip.target(index))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 from functools import partial
 from struct import Struct
 from typing import TYPE_CHECKING, Any
@@ -49,7 +49,6 @@ _pointer = c_void_p.from_param
 class CudaLikeExecution(Execution):
     per_thread_stream = 2
     table: Table
-    memory_pools_attribute: int
     host_memory_type: int
     device_pointer: Any  # its C type
     release_waits = True
@@ -58,7 +57,6 @@ class CudaLikeExecution(Execution):
     def __init__(self, driver: CudaLikeDriver) -> None:
         self.driver = driver
         self.api = Bindings(driver, self.table)
-        self._ordered_memory: dict[int, bool] = {}
         self._launch = self._bare("launch")
         self._record = self._bare("record_event")
         self._wait_for_event = self._bare("wait_for_event")
@@ -68,8 +66,6 @@ class CudaLikeExecution(Execution):
         self._query_event = self._bare("query_event")
         self._is_capturing = self._bare("is_capturing")
         self._pointer_attribute = self._bare("pointer_attribute")
-        self._allocate_ordered = self._bare("allocate_ordered")
-        self._free_ordered = self._bare("free_ordered")
         self._tells_captures = self.api.has("is_capturing")
         self.relaxed = driver.relaxed  # type: ignore[method-assign]
 
@@ -164,23 +160,6 @@ class CudaLikeExecution(Execution):
 
     def free_host(self, index: int, pointer: int) -> None:
         self.api.free_host(pointer)
-
-    def has_ordered_memory(self, index: int) -> bool:
-        if index not in self._ordered_memory:
-            self._ordered_memory[index] = self.api.has("allocate_ordered") and bool(
-                self.driver.optional_attribute(self.memory_pools_attribute, index)
-            )
-        return self._ordered_memory[index]
-
-    def allocate_ordered(self, index: int, nbytes: int, stream: int) -> int:
-        pointer = c_uint64()
-        if status := self._allocate_ordered(byref(pointer), _pointer(nbytes), _pointer(stream)):
-            raise self.api.error("allocate_ordered", status)
-        return pointer.value
-
-    def free_ordered(self, pointer: int, stream: int) -> None:
-        if status := self._free_ordered(_pointer(pointer), _pointer(stream)):
-            raise self.api.error("free_ordered", status)
 
     def pointer_attribute(self, number: int, pointer: int) -> int | None:
         """An attribute that is an int; None for memory that the driver does not know."""

@@ -27,19 +27,18 @@ from ..._backend.host_memory import cell_of, created, made
 from ..._backend.kernels import KernelControl
 from ..._core.errors import DriverError, NotSupportedError
 from ..._core.properties import Properties
-from ..cuda_like.execution import CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CudaLikeExecution
+from ..cuda_like.execution import CU_POINTER_ATTRIBUTE_MEMORY_TYPE
 from ..cuda_like.statuses import CUDA_ERROR_INVALID_VALUE
 from ..cuda_like.user_objects import UserObjectExecution
 from . import images
 from .kernels import KERNEL_FUNCTIONS, HopperKernel
-from .pools import POOL_FUNCTIONS, PoolExecution
+from .pools import POOL_FUNCTIONS, OrderedExecution, PoolExecution
 from .resets import RESET_FUNCTIONS, ResetAwareExecution
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table
     from .driver import CudaDriver
 
-CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115
 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 CU_MEMORYTYPE_HOST = 1
 CU_JIT_ERROR_LOG_BUFFER = 5
@@ -119,10 +118,9 @@ CUDA_ONLY: Table = {
 }
 
 
-class DriverApiExecution(CudaLikeExecution):
+class DriverApiExecution(OrderedExecution):
     """What MUSA has too."""
 
-    memory_pools_attribute = CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
     host_memory_type = CU_MEMORYTYPE_HOST
     device_pointer = c_uint64
     driver: CudaDriver

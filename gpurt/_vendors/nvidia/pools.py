@@ -1,4 +1,4 @@
-"""Stream-ordered memory on CUDA, from a pool of gpurt's own."""
+"""Stream-ordered memory. On CUDA it comes from a pool of gpurt's own."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ..._backend.bindings import Table
     from ..cuda_like.driver import CudaLikeDriver
 
+CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115
 CU_MEM_ALLOCATION_TYPE_PINNED = 1
 CU_MEM_LOCATION_TYPE_DEVICE = 1
 CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4
@@ -39,7 +40,34 @@ POOL_FUNCTIONS: Table = {
 }
 
 
-class PoolExecution(CudaLikeExecution):
+class OrderedExecution(CudaLikeExecution):
+    """From the device's default pool, which MUSA has too."""
+
+    def __init__(self, driver: CudaLikeDriver) -> None:
+        super().__init__(driver)
+        self._ordered_memory: dict[int, bool] = {}
+        self._allocate_ordered = self._bare("allocate_ordered")
+        self._free_ordered = self._bare("free_ordered")
+
+    def has_ordered_memory(self, index: int) -> bool:
+        if index not in self._ordered_memory:
+            self._ordered_memory[index] = self.api.has("allocate_ordered") and bool(
+                self.driver.optional_attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, index)
+            )
+        return self._ordered_memory[index]
+
+    def allocate_ordered(self, index: int, nbytes: int, stream: int) -> int:
+        pointer = c_uint64()
+        if status := self._allocate_ordered(byref(pointer), _pointer(nbytes), _pointer(stream)):
+            raise self.api.error("allocate_ordered", status)
+        return pointer.value
+
+    def free_ordered(self, pointer: int, stream: int) -> None:
+        if status := self._free_ordered(_pointer(pointer), _pointer(stream)):
+            raise self.api.error("free_ordered", status)
+
+
+class PoolExecution(OrderedExecution):
     """The default pool gives everything back at each wait, and its settings are other libraries' too."""
 
     def __init__(self, driver: CudaLikeDriver) -> None:
