@@ -116,7 +116,7 @@ def _kind_in_ctypes(declared: Any) -> str:
     return next((kind for codes, kind in kinds.items() if getattr(declared, "_type_", "-") in codes), "")
 
 
-Frame = tuple[Callable[..., None], list[int]]
+Frame = tuple[Callable[..., None], Any]
 
 
 class Signature:
@@ -124,8 +124,8 @@ class Signature:
 
     `codes` has a letter of `struct` for each parameter, or "x" where C has no such number.
     `pointers` are positions. `values` pairs each other position with the Python type that can be packed as
-    it is, or with None. A frame is a function that packs all the values into memory of its own, and their
-    addresses there. A launch takes one from `frames`, and puts it back.
+    it is, or with None. A frame is a function that packs all the values into memory of its own, and a C array
+    of their addresses. A launch takes one from `frames`, and puts it back.
     """
 
     __slots__ = ("_layout", "codes", "frames", "parameters", "pointers", "sizes", "values")
@@ -153,7 +153,8 @@ class Signature:
     def new_frame(self) -> Frame:
         memory = aligned_bytes(self._layout.size, DESCRIPTOR_SIZE)
         start = ctypes.addressof(memory)
-        return partial(self._layout.pack_into, memory, 0), [start + each.offset for each in self.parameters]
+        addresses = (ctypes.c_void_p * len(self.sizes))(*(start + each.offset for each in self.parameters))
+        return partial(self._layout.pack_into, memoryview(memory), 0), addresses
 
 
 def raw_address(value: object, what: str) -> int | None:

@@ -4,11 +4,11 @@ An entry appears whole, by a rename, and carries a checksum, so no lock is neede
 Trouble with the folder never fails a build.
 """
 
-import hashlib
 import marshal
 import os
 import re
 import time
+from _blake2 import blake2b  # hashlib would load OpenSSL, which takes longer than a hit
 from typing import Any
 
 from .._core import settings
@@ -19,7 +19,11 @@ LIMIT = 512 << 20
 _SHARE = LIMIT // 16
 _BLOCK = 4096  # the least room that a file takes
 _ABANDONED_AFTER = 3600  # seconds
-_OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
+_OURS = r"[0-9a-f]{64}(\.[0-9a-f]{16})?"
+
+
+def digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=32, usedforsecurity=False).digest()
 
 
 def _path(key: str) -> str | None:
@@ -28,7 +32,7 @@ def _path(key: str) -> str | None:
 
 
 def _checksum(key: str, payload: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + payload).digest()
+    return digest(key.encode() + payload)
 
 
 def read(key: str) -> Any:
@@ -63,7 +67,7 @@ def write(key: str, value: Any) -> None:
 
 def _trim(folder: str) -> None:
     entries = []
-    for name in filter(_OURS.fullmatch, os.listdir(folder)):
+    for name in filter(re.compile(_OURS).fullmatch, os.listdir(folder)):
         try:
             entries.append((os.lstat(os.path.join(folder, name)), name))
         except OSError:

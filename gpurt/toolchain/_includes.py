@@ -3,19 +3,24 @@
 Conditions are ignored, so it finds too many files and never too few.
 """
 
-import hashlib
 import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
 from .._backend.rtc import stamp
+from ._cache import digest
 
 _GAP = r"(?:[ \t]|/\*.*?\*/)*"
-_INCLUDE = re.compile(
+_INCLUDE = (
     rf"(?:\#{_GAP}(?:include(?:_next)?|import|embed)\b|__has_include(?:_next)?{_GAP}\(){_GAP}"
     r'(?:"([^"\n]+)"|<([^>\n]+)>|(?=[A-Za-z_]))'
 )
+
+
+def _included(text: str) -> list[tuple[str, str]]:
+    """For each directive, the name in quotes and the one in angles. Both are empty for a macro."""
+    return re.findall(_INCLUDE, text.replace("\\\r\n", "").replace("\\\n", "")) if "#" in text else []
 
 
 class Includes:
@@ -31,7 +36,7 @@ class Includes:
         self._waiting: list[tuple[str, str | None]] = [(source, None)]
         for name, text in headers.items():
             self._waiting.append((text, os.path.dirname(name) or os.curdir))  # where NVRTC would look
-            for quoted, _ in _INCLUDE.findall(text):
+            for quoted, _ in _included(text):
                 beside = posixpath.normpath(posixpath.join(posixpath.dirname(name), quoted))
                 if quoted not in headers and beside in headers:
                     self.aliases[quoted] = beside
@@ -43,7 +48,7 @@ class Includes:
                     self.state[parent] = [stamp(os.path.join(parent, name)) for name in sorted(names)]
 
     def _scan(self, text: str, beside: str | None) -> None:
-        for quoted, angled in _INCLUDE.findall(text.replace("\\\r\n", "").replace("\\\n", "")):
+        for quoted, angled in _included(text):
             name = quoted or angled
             if not name:
                 self._has_macro = True
@@ -68,5 +73,5 @@ class Includes:
                     data = file.read()
             except OSError:
                 return  # the compiler will complain, if it needs the file
-            self.state[path] = hashlib.sha256(data).digest()
+            self.state[path] = digest(data)
             self._waiting.append((data.decode(errors="surrogateescape"), folder))

@@ -26,7 +26,7 @@ def through_rtc(
 ) -> Built:
     job = Job(request.file_name, request.text, request.headers, request.include_dirs, (), request.names)
     if request.language != "cuda":
-        job = job._replace(options=[_joined(option) for option in request.options])
+        job = job._replace(options=[_joined(option) for option in request.options()])
     elif destination.device.platform == "cuda":
         links = {alias: f'#include "{name}"\n' for alias, name in aliases.items()}
         job = job._replace(headers=links | request.headers, options=[*_for_nvrtc(_checked(request))])
@@ -41,7 +41,8 @@ def _joined(option: Option) -> str:
 
 
 def _checked(request: Request) -> list[Option]:
-    for option in request.options:
+    options = request.options()
+    for option in options:
         is_for_a_linker = option.name in ("dlink-time-opt", "lto", "relocatable-device-code")
         if (
             option.name in OUTPUT_OPTIONS
@@ -51,7 +52,7 @@ def _checked(request: Request) -> list[Option]:
             raise ValueError(
                 f"compile_module chooses the output itself: remove {option.words[0]!r} from flags"
             )
-    return request.options
+    return options
 
 
 def _for_nvrtc(options: list[Option]) -> Iterator[str]:
@@ -90,14 +91,18 @@ def _translated(
 
     target = target_named(destination.device.platform)
     flags = translate(_checked(request), target, None)
+    sdk_headers = ("cuda_runtime_api.h", target.runtime_header)  # an SDK's own are not translated
+    local = [
+        each for each in request.include_dirs if not any(Path(each, name).exists() for name in sdk_headers)
+    ]
     with _on_disk(request, request.text) as folder:
-        stage = Stage(Path(folder).with_name("copies"), target.name, [folder, *request.include_dirs])
+        stage = Stage(Path(folder).with_name("copies"), target.name, [folder, *local])
         copy = stage.folder / stage.add(folder + request.file_name)
         notes = notes_on(flags.dropped, [stage])
         job = job._replace(
             source=copy.read_bytes().decode(errors="surrogateescape"),
             headers={},
-            include_dirs=[str(stage.folder), *stage.include_dirs],
+            include_dirs=[str(stage.folder), folder, *request.include_dirs],
             options=[*LENIENCE, *flags.flags],
             names=[translate_source(name, target.name).text for name in request.names],
         )

@@ -1,6 +1,5 @@
 """From text to an image for one device: out of the cache, or else through a compiler."""
 
-import hashlib
 import os
 
 from .._backend.rtc import Destination, Rtc, stamp
@@ -43,9 +42,9 @@ def image_for(request: Request, destination: Destination) -> tuple[bytes, dict[s
             (device.arch, device.arch_features, destination.api_version),
             [os.environ.get(name) for name in (rtc.variables if copies else _SDK_VARIABLES)],
             (request.text, sorted(request.headers.items()), request.names),
-            (request.options, request.include_dirs, sorted(includes.state.items())),
+            (request.flags, request.include_dirs, sorted(includes.state.items())),
         )
-        return includes, hashlib.sha256(ascii(facts).encode()).hexdigest()
+        return includes, _cache.digest(ascii(facts).encode()).hex()
 
     includes, key = survey()
     entry = _cache.read(key)

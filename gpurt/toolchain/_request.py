@@ -1,10 +1,15 @@
 """What `compile_module` was asked for, checked."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ._nvcc_options import Option, as_words, expand, parse, parse_host
+from .._core.lazy import importing
+
+if TYPE_CHECKING:
+    from ._nvcc_options import Option
 
 _FILE_NAMES = {"cuda": "source.cu", "opencl": "source.cl"}
 _PATHS = ("include-path", "system-include")
@@ -34,11 +39,28 @@ class Request:
         if not all(name.strip() and name.isprintable() for name in self.names):
             raise ValueError(f"each of names must be one C++ expression on one line: {self.names}")
 
-        self.options: list[Option] = []
         self.include_dirs: list[str] = []
         self.first_headers: list[str] = []
+        # Macros alone, as an autotuner passes them, name no file. So a hit need not parse them.
+        is_plain = isinstance(flags, (list, tuple)) and all(
+            type(word) is str and word.startswith("-D") and word != "-D" for word in flags
+        )
+        self.flags: list[str] = [*flags] if is_plain else self._without_paths(flags)
+
+    def options(self) -> list[Option]:
+        """The flags, but for the paths and the architectures."""
+        return self._parse(self.flags)
+
+    def _parse(self, flags: Any) -> list[Option]:
+        with importing:
+            from ._nvcc_options import as_words, expand, parse, parse_host
+
         words = as_words(flags)
-        for option in expand(parse(words)) if language == "cuda" else parse_host(words):
+        return list(expand(parse(words)) if self.language == "cuda" else parse_host(words))
+
+    def _without_paths(self, flags: Any) -> list[str]:
+        others: list[str] = []
+        for option in self._parse(flags):
             if option.name in _PATHS:
                 self.include_dirs += map(os.path.abspath, option.values)
             elif option.name == "pre-include":
@@ -48,7 +70,8 @@ class Request:
             elif option.group != "architecture" and not any(
                 word.startswith(_CLANG_ARCH) for word in (*option.words, *option.values)
             ):
-                self.options.append(option)
+                others += option.words
+        return others
 
     @property
     def text(self) -> str:

@@ -155,8 +155,11 @@ def test_it_is_found_with_its_headers_where_each_installer_puts_it(variable, lib
 
 
 @pytest.mark.once
-def test_one_inside_pytorch_borrows_the_toolkits_headers():
-    torch, toolkit = nvrtc.installed(11, "torch/lib", None), nvrtc.installed(11, "unused", "include")
+def test_a_renamed_one_inside_pytorch_borrows_the_toolkits_headers():
+    torch, toolkit = (
+        nvrtc.installed(11, "torch/lib", None, "libnvrtc-672ee683"),
+        nvrtc.installed(11, "unused", "include"),
+    )
     assert which({"PYTHONPATH": f"{child.ROOT}:{torch}", "CUDA_HOME": toolkit}) == "11 for 900"
 
 

@@ -134,6 +134,15 @@ def test_other_platforms_refuse_clusters_and_dependent_launches(stand_in, module
         module.kernel("no_arguments").launch(1, 1, **option)
 
 
+@on("musa")
+def test_musa_tells_occupancy_and_launches_cooperatively(stand_in, module):
+    gpu, driver = stand_in
+    kernel = module.kernel("bounded")
+    resident = kernel.occupancy(kernel.suggested_block()) * gpu.properties(1).multiprocessor_count
+    kernel.launch(resident, 256, cooperative=True)
+    assert driver.last_launch().cooperative and driver.last_launch().grid == (8 * 65, 1, 1)
+
+
 def test_an_older_nvidia_gpu_has_only_the_cooperative_launch():
     setup = """
 from tests.support import standins

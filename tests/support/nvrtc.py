@@ -11,18 +11,18 @@ _LIBRARIES = {13: "libnvrtc", 11: "libnvrtc-11"}
 _HEADERS = {13: "cuda-headers", 11: "cuda11-headers"}
 
 
-def installed(major: int, libraries: str, headers: str | None) -> Path:
+def installed(major: int, libraries: str, headers: str | None, stem: str = "libnvrtc") -> Path:
     """A root with NVRTC and CUDA's headers in those folders. They are hard links, which look like copies."""
     library, include = components.path(_LIBRARIES[major]), components.path(_HEADERS[major])
 
     def make(root: Path) -> None:
         (root / libraries).mkdir(parents=True)
         for file in library.glob("lib*"):
-            os.link(file, root / libraries / file.name)
+            os.link(file, root / libraries / file.name.replace("libnvrtc.", f"{stem}."))
         if headers:
             shutil.copytree(include, root / headers, copy_function=os.link)
 
-    return cached("nvrtc", [str(library), str(include), libraries, headers], make)
+    return cached("nvrtc", [str(library), str(include), libraries, headers, stem], make)
 
 
 def site(major: int = 13) -> Path:

@@ -214,7 +214,8 @@ class CudaLikeExecution(Execution):
     ) -> None:
         if shared_memory or self.checks_each_launch:
             self.prepare_launch(kernel, grid, block, shared_memory)
-        packed = _address_lists[len(addresses)](*addresses) if addresses else None
+        # A signature's addresses are a C array already.
+        packed = _address_lists[len(addresses)](*addresses) or None if type(addresses) is list else addresses
         x, y, z = grid
         width, height, depth = block
         launch = self._launch  # Python is slow to call an attribute that is no method

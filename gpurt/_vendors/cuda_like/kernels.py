@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from ctypes import c_int, c_void_p
+from ctypes import c_int
+from struct import pack
 from typing import TYPE_CHECKING
 
 from ..._backend.kernels import Dim3, KernelAttributes, KernelControl, Launch
@@ -18,6 +19,11 @@ CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES = 3
 CU_FUNC_ATTRIBUTE_NUM_REGS = 4
 
 _ONE = (1, 1, 1)
+
+
+def address_list(addresses: Sequence[int]) -> object:
+    """A signature's addresses are a C array already."""
+    return pack(f"{len(addresses)}P", *addresses) or None if type(addresses) is list else addresses
 
 
 class CudaLikeKernel(KernelControl):
@@ -73,5 +79,4 @@ class CudaLikeKernel(KernelControl):
     ) -> None:
         api = self.execution.api
         self.execution.prepare_launch(kernel, grid, block, shared_memory)
-        arguments = (c_void_p * len(addresses))(*addresses) if addresses else None
-        api.launch_cooperative(kernel, *grid, *block, shared_memory, stream, arguments)
+        api.launch_cooperative(kernel, *grid, *block, shared_memory, stream, address_list(addresses))

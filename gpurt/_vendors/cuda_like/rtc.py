@@ -99,6 +99,10 @@ class LibraryRtc(Rtc, ABC):
     def plan(self, library: Library, destination: Destination) -> Plan | str:
         """How to build for the device, or why this copy cannot."""
 
+    def renamed_copies(self) -> Iterable[str]:
+        """Those that a wheel's builder gave another name."""
+        return ()
+
     def companions(self, copy: str) -> Iterable[str]:
         """The other files that do a part of its work."""
         return ()
@@ -107,7 +111,11 @@ class LibraryRtc(Rtc, ABC):
         driver = destination.library, destination.api_version
         if not self._found.get(driver):
             spec = self.spec(destination)
-            files = [*filter(os.path.isabs, _loaded(spec)), *Search(spec).files_on_disk()]
+            files = [
+                *filter(os.path.isabs, _loaded(spec)),
+                *Search(spec).files_on_disk(),
+                *self.renamed_copies(),
+            ]
             # A driver loads what any compiler up to its own major version makes.
             self._found[driver] = [
                 copy

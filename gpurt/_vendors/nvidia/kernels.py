@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from ctypes import POINTER, Structure, c_int, c_uint, c_void_p
+from ctypes import POINTER, Structure, byref, c_int, c_uint, c_void_p
 from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 from ..._backend.kernels import Dim3, Launch
-from ..cuda_like.kernels import CudaLikeKernel
+from ..cuda_like.kernels import CudaLikeKernel, address_list
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table
@@ -48,6 +48,7 @@ KERNEL_FUNCTIONS: Table = {
 class HopperKernel(CudaLikeKernel):
     def __init__(self, execution: CudaLikeExecution, handle: int, device: Properties) -> None:
         super().__init__(execution, handle, device)
+        self._launch_with: Any = None
         first = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH
         if width := self.attribute(first):
             self.fixed_cluster = width, self.attribute(first + 1) or 1, self.attribute(first + 2) or 1
@@ -70,6 +71,7 @@ class HopperKernel(CudaLikeKernel):
                     f"a cluster of {cluster} is too large: use {_LARGEST_CLUSTER} blocks at most"
                 )
             self._allow(cluster)
+        self._launch_with = self.execution.api.prepare("launch_with", may_block=True)
         wanted = {
             CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: cluster,
             CU_LAUNCH_ATTRIBUTE_COOPERATIVE: cooperative and (1,),
@@ -89,8 +91,7 @@ class HopperKernel(CudaLikeKernel):
         sizes: Sequence[int],
         stream: int,
     ) -> None:
-        api = self.execution.api
         self.execution.prepare_launch(kernel, grid, block, shared_memory)
-        arguments = (c_void_p * len(addresses))(*addresses) if addresses else None
         config = CUlaunchConfig(*grid, *block, shared_memory, stream, options, len(options))
-        api.launch_with(config, kernel, arguments, None)
+        if status := self._launch_with(byref(config), c_void_p(kernel), address_list(addresses), None):
+            raise self.execution.api.error("launch_with", status)

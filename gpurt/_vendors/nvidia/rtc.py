@@ -27,7 +27,7 @@ FUNCTIONS: Table = {
 
 _TOOLKITS = ("$CONDA_PREFIX", "$CUDA_HOME", "$CUDA_PATH", "/usr/local/cuda", "/opt/cuda", "/usr/local/cuda-*")
 NVRTC = LibrarySpec(
-    linux_names=("libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so.*"),
+    linux_names=("libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so"),
     windows_names=("nvrtc64_130_0.dll", "nvrtc64_120_0.dll", "nvrtc64_112_0.dll"),
     required_symbol="nvrtcGetSupportedArchs",  # from 11.2 on
     first_folders=(
@@ -55,6 +55,9 @@ class Nvrtc(LibraryRtc):
 
     def spec(self, destination: Destination) -> LibrarySpec:
         return NVRTC
+
+    def renamed_copies(self) -> Iterator[str]:
+        return files(folders(["$SITE/torch/lib"]), ("libnvrtc-*",))
 
     def include_dirs(self, copy: str) -> Sequence[str]:
         for first, *others in _header_places(copy):

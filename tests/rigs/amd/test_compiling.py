@@ -9,6 +9,7 @@ from gpurt._backend.rtc import Destination
 from gpurt.toolchain._module import image_for
 from gpurt.toolchain._request import Request
 from tests.compiling.sources import ADD_ONE, C_LIBRARY
+from tests.rigs import amd
 from tests.support import components
 
 
@@ -31,9 +32,9 @@ def test_cuda_with_nvccs_flags_and_headers_builds_unchanged(rig):
     assert rig.call(compile_cuda, source, {"flags": flags, "headers": headers}) == []
 
 
-def test_an_error_names_the_users_line_and_what_the_translation_lost(rig):
+def test_an_error_names_the_users_line_and_what_the_translation_lost():
     source = '#include "a.h"\n__global__ void f() {\n  __nanosleep(1);\n}'
-    message = rig.call(compile_cuda, source, {"headers": {"a.h": "\nrubbish;"}})
+    message = amd.rig("7").call(compile_cuda, source, {"headers": {"a.h": "\nrubbish;"}})
     assert "\nsource.cu:3:3: error" in message and "\na.h:2:1: error" in message
     assert "source.cu:3: __nanosleep needs attention" in message
 
@@ -52,9 +53,10 @@ def test_an_unknown_architecture_never_reaches_hiprtc(rig):
     assert "gfx9999" in message and "a ROCm that supports this GPU" in message
 
 
-def test_hips_headers_are_found_under_rocm_path(tmp_path):
-    from tests.rigs import amd
-
+@pytest.mark.more_rigs
+def test_hips_headers_are_found_under_rocm_path_or_on_the_include_path(tmp_path):
     (tmp_path / "include").symlink_to(components.path("rocm-headers"))
     source = f"#include <cuda_bf16.h>\n__device__ __nv_bfloat16 *x;{C_LIBRARY}{ADD_ONE}"
     assert amd.rig("7").call(compile_cuda, source, {}, env={"ROCM_PATH": tmp_path}) == []
+    flags = [f"-I{components.path(name)}" for name in ("rocm-headers", "cuda-headers")]
+    assert amd.rig("7").call(compile_cuda, source, {"flags": flags}) == []
