@@ -4,6 +4,8 @@ import functools
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.rigs.amd import machine
 from tests.rigs.rig import Rig, build, cached, launcher
 from tests.support import components
@@ -35,6 +37,11 @@ def rig(version: str = "7", gpus: int | str = 2, arch: str = "gfx90a", links: st
             "GPU_MAX_HW_QUEUES": 64,
         },
     )
+
+
+def each_version(*, always: tuple[str, ...]) -> list:
+    """A test's parameters. The versions that are not `always` run are left to tox."""
+    return [pytest.param(each, marks=() if each in always else pytest.mark.more_rigs) for each in RUNTIMES]
 
 
 def runtime(version: str) -> Path:

@@ -21,6 +21,11 @@ GIB = 1 << 30
 SCRIBBLING = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"}
 
 
+@pytest.fixture(params=amd.each_version(always=("7",)))
+def version(request):
+    return request.param
+
+
 def read(buffer, stream=None):
     data = bytearray(buffer.nbytes)
     hip.copy(data, buffer, stream)
