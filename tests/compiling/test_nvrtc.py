@@ -1,6 +1,7 @@
 """`compile_module` through the real NVRTC."""
 
 import pickle
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -188,9 +189,12 @@ def test_a_damaged_copy_is_passed_over_and_each_objection_is_named(tmp_path):
     (tmp_path / "nvidia/cu13/lib").mkdir(parents=True)
     with open(nvrtc.site() / "nvidia/cu13/lib/libnvrtc.so.13", "rb") as whole:
         (tmp_path / "nvidia/cu13/lib/libnvrtc.so.13").write_bytes(whole.read(9000))
+    stub = ["cc", "-shared", "-xc", "-", "-o", tmp_path / "nvidia/cu13/lib/libnvrtc.so.12"]
+    subprocess.run(stub, input=b"void nvrtcGetSupportedArchs(void) {}", check=True)
     env = {"PYTHONPATH": f"{tmp_path}:{nvrtc.python_path()['PYTHONPATH']}"}
     assert which(env) == "13 for 900"
     message = which(env, "sm_20")
+    assert "libnvrtc.so.12: it lacks nvrtcCreateProgram" in message
     assert (
         message.startswith("NotSupportedError") and "begins at sm_75" in message and str(tmp_path) in message
     )

@@ -133,7 +133,8 @@ class LibraryRtc(Rtc, ABC):
         search, objections, fallbacks = Search(self.spec(destination)), {}, []
         for copy in copies:
             if library := search.open(copy):
-                plan = self.plan(library, destination)
+                lacking = [row[0] for row in self.functions.values() if not library.function(row[0])]
+                plan = f"it lacks {lacking[0]}" if lacking else self.plan(library, destination)
                 if isinstance(plan, str):
                     objections[copy] = plan
                 elif plan.last_resort:

@@ -41,6 +41,15 @@ int nvrtcGetProgramLogSize(Program, size_t *size) {
     return 0;
 }
 
+// A caller may insist that these exist.
+#define REFUSE(name) \
+    int name() { return 11; }
+REFUSE(nvrtcAddNameExpression)
+REFUSE(nvrtcGetLoweredName)
+REFUSE(nvrtcGetProgramLog)
+REFUSE(nvrtcGetPTXSize)
+REFUSE(nvrtcGetPTX)
+
 int nvrtcGetCUBINSize(Program program, size_t *size) {
     *size = program->size();
     return 0;
