@@ -54,6 +54,7 @@ DTYPES = {
 
 class Tensor(NamedTuple):
     pointer: int
+    is_on_host: bool
     bits: int  # of one element
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None  # in elements
@@ -72,7 +73,7 @@ def read(capsule: object, what: str) -> Tensor:
         if major != VERSION[0]:
             raise TypeError(f"{what} came as DLPack {major}, and gpurt reads version {VERSION[0]}")
         address += _HEADER.size
-    data, _, _, count, _, bits, lanes, shape, strides, offset = _TENSOR.unpack(
+    data, kind, _, count, _, bits, lanes, shape, strides, offset = _TENSOR.unpack(
         string_at(address, _TENSOR.size)
     )
     if not 0 <= count <= _MAX_DIMENSIONS or (count and not shape):
@@ -83,6 +84,7 @@ def read(capsule: object, what: str) -> Tensor:
 
     return Tensor(
         data + offset,
+        kind in HOST_TYPES,
         bits * lanes,
         numbers(shape),
         numbers(strides) if strides else None,

@@ -116,6 +116,17 @@ def test_waits_that_nobody_asked_for_spare_a_capture(stand_in):
 
 
 @exchanging
+def test_a_dlpack_producer_that_misplaces_its_memory_is_refused(stand_in):
+    gpu, _ = stand_in
+    export = gpu.malloc(4).__dlpack__
+    with pytest.raises(TypeError, match="disagree"):
+        gpu.memset(SimpleNamespace(__dlpack__=export, __dlpack_device__=lambda: (1, 0)), 0)
+    for broken in ({}, {"__dlpack_device__": lambda: None}, {"__dlpack_device__": lambda: (2,)}):
+        with pytest.raises(TypeError, match="no __dlpack_device__ that works"):
+            gpu.memset(SimpleNamespace(__dlpack__=export, **broken), 0)
+
+
+@exchanging
 def test_bad_foreign_arrays_are_refused(stand_in):
     gpu, _ = stand_in
     buffer = gpu.malloc(8)

@@ -145,7 +145,10 @@ def _is_c_order(shape: Sequence[int], strides: Sequence[int] | None, step: int) 
 def from_dlpack(thing: Any, tracker: Tracker, what: str, queue_on: Callable[[int], Queue]) -> Array:
     """`queue_on` gives the queue that the array's library is to make wait, on a device."""
     facts, runtime = tracker.facts, tracker.runtime
-    kind, index = map(int, thing.__dlpack_device__())
+    try:
+        kind, index = map(int, thing.__dlpack_device__())
+    except (AttributeError, TypeError, ValueError) as error:
+        raise TypeError(f"{what} has __dlpack__, but no __dlpack_device__ that works ({error!r})") from None
     on_host = kind in dlpack.HOST_TYPES
     if not on_host and kind not in facts.dlpack_device_types:
         raise InvalidDeviceError(
@@ -160,6 +163,10 @@ def from_dlpack(thing: Any, tracker: Tracker, what: str, queue_on: Callable[[int
     except TypeError:  # from before the protocol had versions
         capsule = thing.__dlpack__(**options)
     tensor = dlpack.read(capsule, what)
+    if tensor.is_on_host != on_host:
+        raise TypeError(
+            f"the __dlpack__ and __dlpack_device__ of {what} disagree on whether it is on the host"
+        )
     nbytes = integer(-(-prod(tensor.shape) * tensor.bits // 8), f"the size of {what}", 0, MAX_SIZE)
     # The capsule is left unconsumed, so that dropping it is what hands the memory back.
     array = Array(tensor.pointer, nbytes, None if on_host else index, capsule, queue)
