@@ -1,5 +1,6 @@
 """When memory goes back: never too early, and never so late that it piles up."""
 
+import _thread
 import ctypes
 import gc
 import sys
@@ -8,10 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
+import gpurt
 from gpurt._runtime.execution.stream_state import Queue
 from tests.contract.helpers import filled, in_thread, read
 from tests.support import child, standins
-from tests.support.raw_cuda import PER_THREAD, RELAXED, RawCuda
+from tests.support.raw_cuda import GLOBAL, PER_THREAD, RELAXED, RawCuda
 from tests.support.standins import MIB
 
 on_cuda = pytest.mark.parametrize("stand_in", ["cuda"], indirect=True)
@@ -106,6 +108,45 @@ def test_memory_that_another_devices_work_still_holds_is_no_shortage():
         """,
         standins.setup("cuda", cards).env,
     )
+
+
+@on_cuda
+def test_running_out_of_memory_spares_a_capture_that_gpurt_has_not_seen(stand_in):
+    gpu, driver = stand_in
+    cu, most = RawCuda(driver), gpu.properties().total_memory * 2 // 3
+    stream, theirs = gpu.Stream(), cu.stream()
+    gpu.malloc_async(most, stream).free()
+    while not stream.query():  # which does not make the pool give the block back
+        pass
+    assert cu.StreamBeginCapture_v2(theirs, GLOBAL) == 0
+    try:
+        with gpu.malloc(most), pytest.raises(gpurt.OutOfMemoryError):
+            gpu.malloc(most)
+    finally:
+        cu.GraphDestroy(cu.make("StreamEndCapture", before=(theirs,)))
+        cu.StreamDestroy_v2(theirs)
+
+
+@on_cuda
+def test_a_block_that_was_freed_on_a_foreign_stream_is_no_shortage(stand_in):
+    gpu, driver = stand_in
+    cu, most = RawCuda(driver), gpu.properties().total_memory * 2 // 3
+    theirs = cu.stream()
+    gpu.malloc_async(most, theirs).free(theirs)
+    cu.StreamDestroy_v2(theirs)
+    assert gpu.malloc(most).nbytes == most
+
+
+@on_cuda
+def test_ctrl_c_ends_the_wait_of_an_allocation_for_what_has_piled_up(stand_in):
+    gpu, driver = stand_in
+    stream, kept = gpu.Stream(), gpu.malloc(4)
+    with driver.busy(stream.handle), pytest.raises(KeyboardInterrupt):
+        gpu.memset(kept, 0, stream, non_blocking=True)
+        gpu.malloc_host(300 * MIB)
+        threading.Timer(0.1, _thread.interrupt_main).start()
+        gpu.malloc_host(4)
+    assert driver.violations() == []
 
 
 def test_buffer_stats_leaves_out_a_dropped_graph_whose_replay_is_done(stand_in):

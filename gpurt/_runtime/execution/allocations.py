@@ -173,6 +173,7 @@ class OrderedMemory(DeviceMemory):
             queue.rejoin()
             with suppress(NotNow):
                 queue.call(self._free_on, queue)
+                self.tracker.devices[self.index].has_foreign_frees = True
         if self.address_known or not (queue is self.exit and queue.lasting):
             self.note_raw_work(queue)
 
@@ -432,8 +433,16 @@ def _ask(
 
 
 def _wait_for_pools(tracker: Tracker, index: int) -> None:
-    """A pool keeps a freed block until the host has waited for its stream, which gpurt may not know."""
-    if tracker.backend.has_ordered_memory(index) and not tracker.sees_a_capture(index):
+    """A pool keeps a freed block until the host has waited for its stream, and a query will not do."""
+    device = tracker.devices[index]
+    if not (device.cache_limit and tracker.backend.has_ordered_memory(index)):
+        return
+    for queue in (device.default, *tracker.queues.values()):
+        if queue and queue.index == index:
+            with suppress(NotNow):
+                queue.visit(queue.drain)
+    # The last resort, since it breaks any capture that gpurt has not seen.
+    if device.has_foreign_frees and not tracker.sees_a_capture(index):
         tracker.synchronize(index)
 
 

@@ -48,7 +48,7 @@ class DeviceState:
 
     __slots__ = (
         *("backlog", "busy", "bytes_in_use", "cached", "cached_bytes", "default", "events"),
-        *("cache_limit", "generation", "in_flight", "peak"),
+        *("cache_limit", "generation", "has_foreign_frees", "in_flight", "peak"),
     )
 
     def __init__(self, generation: int = 0) -> None:
@@ -61,6 +61,7 @@ class DeviceState:
         # Freed blocks of `malloc_async`, by stream and size.
         self.cached: defaultdict[tuple[Queue, int], list[OrderedMemory]] = defaultdict(list)
         self.cache_limit = 0
+        self.has_foreign_frees = False  # on streams that only a wait for the whole device can reach
         self.cached_bytes = self.bytes_in_use = self.peak = 0
 
     def forget_if_idle(self, queue: Queue) -> None:
@@ -277,6 +278,7 @@ class Tracker:
             batches = [(queue, queue.seal()) for queue in list(device.busy)]
             if takes_signals():
                 self._outlast(ambient, batches)
+            device.has_foreign_frees = False
             runtime.wait_for_device(index)
         finally:
             runtime.device_waits.pop()
@@ -419,6 +421,11 @@ class Tracker:
             while device.in_flight.is_too_high() and not self.is_over():
                 device.in_flight.take().wait_for_uses()
         if device.backlog.is_too_high() and not self.is_over():
+            for queue in list(
+                device.busy
+            ):  # the free's own wait would stall other threads, and ignore Ctrl-C
+                with suppress(NotNow):
+                    queue.wait_until(queue.latest)
             self.clear_backlog(index)
 
     def before_allocating(self, index: int, nbytes: int) -> None:
