@@ -160,7 +160,8 @@ class Buffer(Owner, Exporter):
         A graph or another library's array that uses the memory keeps it until that is gone too.
 
         Args:
-            stream: One more stream whose work comes first; by default the current one of the buffer's device.
+            stream: One more stream whose work comes first; by default the current one of the buffer's device,
+                which the host waits for only if `ptr` has been read.
 
         Raises:
             ValueError: This is a view, not the whole buffer.
