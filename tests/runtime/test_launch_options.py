@@ -38,6 +38,19 @@ def test_a_block_over_the_kernels_own_limit_says_what_to_change(stand_in, module
 
 
 @on("cuda")
+def test_a_tuner_can_catch_what_a_kernel_cannot_take_as_a_driver_error(stand_in, module):
+    bounded, clustered = module.kernel("bounded"), module.kernel("clustered")
+    most = stand_in[0].properties(1).shared_memory_per_block_optin
+    for kernel, grid, block, shared_memory in (
+        (bounded, 1, 1024, 0),
+        (bounded, 1, 1, most),
+        (clustered, 3, 1, 0),
+    ):
+        with pytest.raises(gpurt.DriverError):
+            kernel.launch(grid, block, shared_memory=shared_memory)
+
+
+@on("cuda")
 def test_occupancy_counts_what_a_launch_would_get(stand_in, module):
     bounded = module.kernel("bounded")
     questions = [(32, 0), (256, 0), ((16, 16), 40_000), (256, 100_000), (512, 0), (2048, 0), (32, 1 << 40)]

@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from ..._backend.kernels import Dim3, KernelControl, Launch
 from ..._core.arguments import MAX_SIZE, integer
+from ..._core.errors import DriverError
 
 if TYPE_CHECKING:
     from .lifetimes import Resource
 
 _MAX_INT = (1 << 31) - 1
 _ANY = (_MAX_INT,) * 3
+
+
+class LaunchRefusedError(DriverError, ValueError):
+    """What this kernel cannot take, though the device could. Tuners catch it as the driver's own refusal."""
 
 
 def _no_work(*launch: object) -> None:
@@ -46,7 +51,7 @@ class Geometry:
         if x * y * z > self._device_threads:
             raise ValueError(f"a block of {threads} is over this device's {self._device_threads} threads")
         if x * y * z > self._threads:
-            raise ValueError(
+            raise self._refusal(
                 f"a block of {threads} is over the {self._threads} threads that {self._name!r} allows: "
                 "use a smaller block, or build it with fewer registers or larger __launch_bounds__"
             )
@@ -56,7 +61,15 @@ class Geometry:
         """HIP and Level Zero would launch a kernel whose two shares together do not fit."""
         static = self.control.attributes.static_shared_memory
         beside = f", beside the {static:,} static bytes of {self._name!r}," if static else ""
-        return integer(nbytes, f"shared_memory{beside}", 0, self.shared)
+        try:
+            return integer(nbytes, f"shared_memory{beside}", 0, self.shared)
+        except ValueError as error:
+            raise self._refusal(str(error)) from None
+
+    def _refusal(self, message: str) -> LaunchRefusedError:
+        return LaunchRefusedError(
+            message, self._loaded.tracker.runtime.platform.name, "launch", 1, "INVALID_VALUE"
+        )
 
     def launcher(
         self, grid: Dim3, block: Dim3, shared_memory: int, cluster: Any, cooperative: Any, dependent: Any
@@ -78,7 +91,7 @@ class Geometry:
             return _no_work
         if span and (grid[0] % span[0] or grid[1] % span[1] or grid[2] % span[2]):
             rounded = tuple(size + -size % step for size, step in zip(grid, span, strict=True))
-            raise ValueError(
+            raise self._refusal(
                 f"a cluster of {span} does not divide the grid {grid}: round that up to {rounded}"
             )
         if cooperative:

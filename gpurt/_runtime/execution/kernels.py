@@ -155,7 +155,7 @@ class Kernel:
             TypeError: An argument does not fit the signature or, without one, has no size in C, as a bare
                 `int` has none. Where the driver or the image tells, a wrong count or size raises this too.
             ValueError: A number is out of range for its type, or the grid, block, cluster or shared memory
-                is outside the limits of the device or the kernel.
+                is outside the limits of the device or the kernel. The kernel's are a `DriverError` too.
             InvalidDeviceError: A buffer or the stream is on another device.
             NotSupportedError: The device has no such option.
 
