@@ -212,7 +212,9 @@ def _fetch(component: Component, folder: Path) -> None:
             for pattern in component.keep:
                 matches = sorted(tree.glob(pattern))
                 if not matches:
-                    raise FetchError(f"the packages hold no {pattern}")
+                    moves = isinstance(component.source, Debian)
+                    advice = f". {component.source.has_changed()}" if moves else ""
+                    raise FetchError(f"the packages hold no {pattern}{advice}")
                 for match in matches:
                     _keep(match, kept / match.name)
             kept.rename(folder)

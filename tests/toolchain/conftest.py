@@ -4,6 +4,20 @@ from gpurt.toolchain._targets import TARGETS
 from tests.toolchain import compilers
 from tests.toolchain.stand_ins import MusaSdk
 
+ROCM_MOVES = (
+    "This test reads ROCm's headers from Debian's sid, which moves. If the translator has not changed, they "
+    "have: run `python -m tests.toolchain.headers` to write its names anew, or update 'rocm-headers' in "
+    "tests/support/components.py."
+)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and item.path.name in ("test_names.py", "test_survey.py"):
+        report.sections.append(("a possible cause", ROCM_MOVES))
+    return report
+
 
 @pytest.fixture(autouse=True)
 def _no_sdk_variables(monkeypatch):

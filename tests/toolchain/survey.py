@@ -43,7 +43,11 @@ class Clang:
         # ROCm's clang comes with an omp.h, and Debian's does not. gcc's has an attribute that clang lacks.
         ask = [compilers.program("g++"), "-print-file-name=include"]
         self.command += ["-idirafter", subprocess.check_output(ask, text=True).strip(), "-D__malloc__(...)="]
-        identity = f"{self.command} {program.stat().st_mtime}"
+        # clang refuses a precompiled header once any system header has been upgraded.
+        installed = [
+            path.stat().st_mtime for path in (program, Path("/var/lib/dpkg/status")) if path.exists()
+        ]
+        identity = f"{self.command} {installed}"
         self.cache = components.CACHE / "survey" / hashlib.sha256(identity.encode()).hexdigest()[:12]
         self.cache.mkdir(parents=True, exist_ok=True)
 
@@ -55,7 +59,8 @@ class Clang:
                 source.write_text("#include <__clang_hip_runtime_wrapper.h>\n#include <hip/hip_runtime.h>\n")
                 emit = ["-Xclang", "-emit-pch", "-Xclang", "-o", "-Xclang", header]
                 if errors := _errors(*self.command, f"--offload-{side}-only", *emit, source):
-                    raise RuntimeError(f"HIP's own headers do not compile:\n{errors}")
+                    moved = components.COMPONENTS["rocm-headers"].source.has_changed()
+                    raise RuntimeError(f"HIP's own headers do not compile:\n{errors}\n{moved}")
         return header
 
     def errors(self, source: Path, flags: Sequence[str] = ()) -> str:
@@ -114,7 +119,7 @@ def survey(
             elif not (errors := clang.errors(copy, [*flags, f"-iquote{source.parent}"])):
                 yield Result(source, reports, "compiles")
             elif not reports and (refusal := nvcc_errors(source, [*flags, *guessed])):
-                yield Result(source, reports, "broken", refusal)
+                yield Result(source, reports, "broken", f"{refusal}\nAnd as HIP: {errors}")
             else:
                 yield Result(source, reports, "fails", errors)
 
