@@ -35,10 +35,14 @@ html_title = "gpurt"
 html_show_copyright = False
 html_copy_source = False
 
+GUIDES = """
+    devices watching work interop profiling porting pytorch migrating toolchain translation installers wheels
+    simulation troubleshooting *
+"""
 # Each part of the sidebar names the pages that come first. A new page joins its part by the pattern.
 SIDEBAR = {
     "Start": ["docs/tutorial"],
-    "Guides": ["docs/guides/devices", "docs/guides/work", "docs/guides/interop", "docs/guides/*"],
+    "Guides": [f"docs/guides/{page}" for page in GUIDES.split()],
     "Reference": ["docs/reference/api", "docs/reference/generated/*", "docs/reference/*"],
     "Internals": ["docs/internals/*", "CONTRIBUTING"],
 }
