@@ -131,7 +131,7 @@ def test_borrowed_memory_is_not_freed_and_its_owner_is_kept(gpu):
     gpu.memset(borrowed, ord("-"), stream, non_blocking=True)
     borrowed.free()
     del owner
-    assert alive() is not None
+    assert alive() is not None or stream.query()  # a real device may be done already
     gpu.synchronize()
     assert alive() is None and read(whole) == b"a--d"
 
