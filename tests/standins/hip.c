@@ -264,7 +264,6 @@ static long long attribute_value(const Gpu *gpu, hipDeviceAttribute_t attribute)
         ATTRIBUTE(PciDeviceId, gpu->pci_device);
         ATTRIBUTE(ComputeCapabilityMajor, gpu->major);
         ATTRIBUTE(ComputeCapabilityMinor, gpu->minor);
-        ATTRIBUTE(MemoryPoolsSupported, number_setting("MEMORY_POOLS", 1));
         ATTRIBUTE(EccEnabled, 0);
         ATTRIBUTE(ManagedMemory, 0);
         /* These three do not mean what their names suggest. */
@@ -475,15 +474,14 @@ static int allocate_here(Kind kind, size_t size, void **pointer) {
     return size ? allocate(kind, context, context->device, size, pointer) : OK;
 }
 
-/* It waits for all of the device's work first, unless the block is stream-ordered. */
+/* It waits for all of the device's work first. */
 static int free_anywhere(Kind kind, void *pointer) {
     TRY(check_unsafe_call());
     if (!pointer)
         return OK;
     Object *memory;
     TRY(find_block(kind, pointer, &memory));
-    if (!memory->as_memory.pool && !memory->as_memory.graph)
-        finish_context(memory->context);
+    finish_context(memory->context);
     return free_now(kind, pointer);
 }
 
@@ -507,18 +505,10 @@ API(HostFree)(void *pointer) {
     return RESULT(free_anywhere(HOST_MEMORY, pointer));
 }
 
-API(MallocAsync)(void **pointer, size_t size, hipStream_t handle) {
-    ENTER;
-    FIND_STREAM(stream, handle);
-    REQUIRE(number_setting("MEMORY_POOLS", 1), hipErrorNotSupported);
-    *pointer = NULL;
-    return RESULT(size ? allocate_on_stream(stream, size, pointer) : OK);
-}
-
+/* gpurt never calls this. A test of the stand-in needs a free that does not wait. */
 API(FreeAsync)(void *pointer, hipStream_t handle) {
     ENTER;
     FIND_STREAM(stream, handle);
-    REQUIRE(number_setting("MEMORY_POOLS", 1), hipErrorNotSupported);
     return RESULT(free_on_stream(stream, pointer));
 }
 
