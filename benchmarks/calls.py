@@ -307,6 +307,20 @@ def with_cupy(ours):
     }, names
 
 
+def with_triton(ours):
+    """The launcher of a kernel that is compiled already, which is Triton's fastest way."""
+    import torch
+    import triton
+
+    @triton.jit(do_not_specialize=["count"])
+    def nothing(target, source, count):
+        pass
+
+    names = {name: torch.zeros(NBYTES // 4, device="cuda") for name in ("target", "source")}
+    names["launch"] = nothing[(4,)](names["target"], names["source"], 0)[(4, 1, 1)]
+    return {rows.TENSORS: "launch(target, source, 0)"}, names
+
+
 def contenders(platform, hardware):
     gpu = gpurt.platform(platform)
     gpu.set_device(0)
@@ -318,6 +332,8 @@ def contenders(platform, hardware):
     if find_spec("cuda") and find_spec("cuda.core"):
         found |= {"cuda-bindings": with_cuda_bindings(), "cuda.core": with_cuda_core(ours[1])}
     frameworks = {"torch": with_torch, "cupy": with_cupy} if hardware else {}
+    if hardware and find_spec("torch"):
+        frameworks["triton"] = with_triton
     found |= {name: make(ours) for name, make in frameworks.items() if find_spec(name)}
     return found | {rows.UNIT: (dict.fromkeys(ours[0], unit), unit_names)}
 

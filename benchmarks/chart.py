@@ -1,6 +1,7 @@
 """Draws benchmark results as an SVG of small bar charts, each with its own linear scale."""
 
-PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW = 390, 100, 200, 19
+PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW = 390, 110, 200, 19
+COLOURS = {"gpurt, pure": "#6fc586", "gpurt, compiled": "#1a7f37"}
 
 
 def draw(results, shown):
@@ -12,7 +13,7 @@ def draw(results, shown):
         parts.append(f'<text x="{left}" y="{top}" font-weight="bold">{title}</text>')
         for row, (name, time) in enumerate(times.items(), 1):
             y, length = top + row * ROW, max(1, round(BAR_WIDTH * time / max(times.values())))
-            colour = "#1a7f37" if name == "gpurt" else "#afb8c1"
+            colour = COLOURS.get(name, "#afb8c1")
             parts += [
                 f'<text x="{left}" y="{y}">{name}</text>',
                 f'<rect x="{left + LABEL_WIDTH}" y="{y - 11}" width="{length}" height="13" fill="{colour}"/>',

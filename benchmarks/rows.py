@@ -15,20 +15,21 @@ COPY, ALLOCATE = "non-blocking copy from pinned memory", "malloc_async and free"
 ON_DEFAULT = "launch, on the default stream"
 TENSORS, CUPY_ARRAYS = "launch, PyTorch's tensors", "launch, CuPy's arrays"
 
+# With ctypes alone, and with the compiled module.
 TARGETS = {
-    CURRENT: 0.6,
-    SET: 0.6,
-    GUARD: 2,
-    STREAM_GUARD: 2.5,
-    HANDLE: 1,
-    ARCH: 0.6,
-    RECORD: 1.3,
-    NEW_EVENT: 4,
-    IDLE: 1,
-    LAUNCH: 5,
-    FOREIGN: 15,
-    COPY: 3.5,
-    ALLOCATE: 10,
+    CURRENT: (0.6, 0.2),
+    SET: (0.6, 0.2),
+    GUARD: (2, 0.5),
+    STREAM_GUARD: (2.5, 0.7),
+    HANDLE: (1, 0.3),
+    ARCH: (0.6, 0.2),
+    RECORD: (1.3, 0.3),
+    NEW_EVENT: (4, 1.2),
+    IDLE: (1, 0.2),
+    LAUNCH: (5, 1.2),
+    FOREIGN: (15, 4),
+    COPY: (3.5, 0.6),
+    ALLOCATE: (10, 3),
 }
 
 

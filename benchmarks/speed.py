@@ -1,19 +1,25 @@
 """gpurt beside a bare ctypes script and NVIDIA's bindings, interleaved in one run.
 
     python benchmarks/speed.py              on the stand-in drivers
-    python benchmarks/speed.py --hardware   on a real NVIDIA GPU, with PyTorch and CuPy where installed
+    python benchmarks/speed.py --write      the same, and rewrites the performance page's tables and chart
+    python benchmarks/speed.py --hardware   on a real NVIDIA GPU, with PyTorch, CuPy and Triton if installed
 
-It prints Markdown tables, and exits with 1 if a target is missed.
+It times gpurt with and without its compiled module, prints Markdown tables, and exits with 1 if a target
+is missed. On a real GPU the target is the fastest peer.
 """
 
 import argparse
 import json
 import os
+import platform
+import re
+import shutil
 import statistics
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -23,14 +29,18 @@ sys.path.insert(0, str(HERE.parent))
 from chart import draw  # noqa: E402
 from rows import TARGETS, UNIT  # noqa: E402
 
-from tests.support import child, standins  # noqa: E402
+from tests.support import child, speedups, standins  # noqa: E402
 
-PEERS = ("cuda-bindings", "cuda.core", "torch", "cupy")
+PEERS = ("cuda-bindings", "cuda.core", "torch", "cupy", "triton")
+PURE, COMPILED = "gpurt, pure", "gpurt, compiled"
+WAYS = {PURE: {"GPURT_PURE": "1"}, COMPILED: {"GPURT_PURE": ""}}
+PAGE = HERE.parent / "docs/internals/performance.md"
+PROCESSES = 4  # for each way, in turn
 COLD_START_TARGET, MEMORY_TARGET_KIB, WHEEL_TARGET_KIB = 3.0, 1024, 450
 
 # Each imports, counts the devices and reads the first one's properties.
+GPURT_COLD_START = "import gpurt; gpurt.device_count(); gpurt.properties(0)"
 COLD_STARTS = {
-    "gpurt": "import gpurt; gpurt.device_count(); gpurt.properties(0)",
     "ctypes": """
 from ctypes import CDLL, byref, c_int, c_size_t, create_string_buffer
 cuda, value, text = CDLL("libcuda.so.1"), c_int(), create_string_buffer(256)
@@ -77,7 +87,8 @@ def cold_starts(scripts, env, rounds):
     samples = {name: [] for name in scripts}
     for _ in range(rounds + 1):
         for name, script in scripts.items():
-            samples[name].append([*map(int, output(["-S", "-c", TIMED.format(script)], env).split())])
+            own = env | WAYS.get(name, {})
+            samples[name].append([*map(int, output(["-S", "-c", TIMED.format(script)], own).split())])
     # The first round wrote the bytecode.
     return [
         {name: statistics.median(row[part] for row in rows[1:]) for name, rows in samples.items()}
@@ -85,18 +96,20 @@ def cold_starts(scripts, env, rounds):
     ]
 
 
-def wheel_kib():
+def wheel_kib(way):
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            [sys.executable, "-m", "build", "-o", folder, HERE.parent], check=True, capture_output=True
-        )
-        return next(Path(folder).glob("*.whl")).stat().st_size / 1024
+        shutil.copytree(HERE.parent / "gpurt", Path(folder, "gpurt"))
+        for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md"):
+            shutil.copy(HERE.parent / name, folder)
+        command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", folder]
+        subprocess.run(command, env=os.environ | WAYS[way], check=True, capture_output=True)
+        return next(Path(folder, "dist").glob("*.whl")).stat().st_size / 1024
 
 
-def stand_in(platform):
-    machine = standins.setup(platform, trace=False, instant=True, validation=False)
+def stand_in(name):
+    machine = standins.setup(name, trace=False, instant=True, validation=False)
     found_by_search = {"GPURT_CUDA_LIBRARY": None, "LD_LIBRARY_PATH": machine.path.parent}
-    return child.environment(machine.env, found_by_search if platform == "cuda" else {})
+    return child.environment(machine.env, found_by_search if name == "cuda" else {})
 
 
 def shown(nanoseconds):
@@ -106,83 +119,130 @@ def shown(nanoseconds):
 
 
 def table(header, rows):
-    print("", *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)), sep="\n")
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def judged(figure, limit, unit="", digits=2):
+    """The figure and its target, as two cells."""
+    target = "" if limit is None else f"{limit:g}{unit}" + " MISSED" * (round(figure, digits) > limit)
+    return [f"{figure:.{digits}f}{unit}", target]
+
+
+def time_calls(name, env, ways, options):
+    """The least nanoseconds of each contender for each call. A process can hold only one of gpurt's ways."""
+    times = {}
+    arguments = [HERE / "calls.py", name, str(-(-options.rounds // PROCESSES))] + [
+        "--hardware"
+    ] * options.hardware
+    for way in ways * PROCESSES:
+        for what, row in json.loads(output(arguments, env | WAYS[way])).items():
+            row[way] = row.pop("gpurt")
+            best = times.setdefault(what, {})
+            best |= {who: min(time, best.get(who, time)) for who, time in row.items()}
+    return {what: times[what] for what in [*TARGETS, *times] if what in times}
+
+
+def in_units(times, ways):
+    unit = min(row[UNIT] for row in times.values())
+    peers = [name for name in PEERS if any(name in row for row in times.values())]
+    rows = []
+    for what, row in times.items():
+        limits = dict(zip(WAYS, TARGETS.get(what, ()), strict=False))
+        ours = [cell for way in ways for cell in judged(row[way] / unit, limits.get(way))]
+        rows.append([what, *ours, *(f"{row[peer] / unit:.2f}" if peer in row else "" for peer in peers)])
+    versions = " and ".join(f"{name} {version(name)}" for name in ("cuda-bindings", "cuda-core"))
+    heading = f"The unit took {shown(unit)}, with Python {platform.python_version()}, {versions}."
+    return f"{heading}\n\n{table(['', *(cell for way in ways for cell in (way, 'at most')), *peers], rows)}"
+
+
+def against_peers(times, ways):
+    """A real driver adds its own time to the unit, so there gpurt's best way has to beat every peer."""
+    names = [*ways, *(name for name in PEERS if any(name in row for row in times.values()))]
+    rows = []
+    for what, row in times.items():
+        fastest = min((row[peer] for peer in PEERS if peer in row), default=None)
+        verdict = judged(row[ways[-1]] / fastest, 1, "x") if fastest else ["", ""]
+        rows.append([what, *(shown(row.get(name)) for name in names), *verdict])
+    return table(["", *names, "over the fastest peer", "at most"], rows)
+
+
+def start_and_size(started, resident, ways, hardware):
+    figures = {
+        "cold start over ctypes'": lambda way: judged(
+            started[way] / started["ctypes"], COLD_START_TARGET, "x"
+        ),
+        "resident memory above ctypes'": lambda way: judged(
+            resident[way] - resident["ctypes"], MEMORY_TARGET_KIB, " KiB", 0
+        ),
+    }
+    if not hardware:
+        figures["the wheel"] = lambda way: judged(wheel_kib(way), WHEEL_TARGET_KIB, " KiB", 0)
+    rows = [[what, *(cell for way in ways for cell in cells(way))] for what, cells in figures.items()]
+    times = table(["", *started], [["cold start", *map(shown, started.values())]])
+    return f"{times}\n\n{table(['', *(cell for way in ways for cell in (way, 'at most'))], rows)}"
+
+
+def other_platforms(ways, options):
+    rows = [
+        [f"{name}: {what}", *(shown(row[who]) for who in (*ways, "ctypes"))]
+        for name in ("hip", "xpu")
+        for what, row in time_calls(name, stand_in(name), ways, options).items()
+    ]
+    return table(["", *ways, "ctypes"], rows)
+
+
+def available_ways():
+    try:
+        speedups.ensure_built()
+    except RuntimeError as error:
+        print(f"The compiled module is left out: {error}")
+        return [PURE]
+    return [PURE, COMPILED]
+
+
+def write_page(sections, bars):
+    page = PAGE.read_text()
+    for name, text in sections.items():
+        page, count = re.subn(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1\n{text}\n\n\2", page)
+        assert count == 1, f"{PAGE} has no place for the section {name!r}"
+    PAGE.write_text(page)
+    PAGE.with_suffix(".svg").write_text(draw(bars, shown))
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--hardware", action="store_true", help="use this machine's NVIDIA GPU")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--hardware", action="store_true", help="use this machine's NVIDIA GPU")
+    where.add_argument("--write", action="store_true", help="rewrite the performance page's tables and chart")
     parser.add_argument("--rounds", type=int, default=400, help="how often each contender takes its turn")
-    parser.add_argument("--chart", type=Path, help="write an SVG chart of the results here")
     options = parser.parse_args()
 
-    env, scripts = stand_in("cuda") if not options.hardware else dict(os.environ), dict(COLD_STARTS)
+    ways = available_ways()
+    scripts = dict.fromkeys(ways, GPURT_COLD_START) | COLD_STARTS
+    env = dict(os.environ) if options.hardware else stand_in("cuda")
     if options.hardware:
         env.pop("PYTHONDONTWRITEBYTECODE", None)
         scripts |= {name: script for name, script in COLD_STARTS_ON_HARDWARE.items() if find_spec(name)}
         if not (find_spec("cuda") and find_spec("cuda.core") and find_spec("cuda.bindings")):
             parser.error("the peers are missing: pip install cuda-bindings cuda-core")
 
-    def calls(platform, env):
-        hardware = ["--hardware"] * options.hardware
-        return json.loads(output([HERE / "calls.py", platform, str(options.rounds), *hardware], env))
-
-    started, resident = cold_starts(scripts, env, 5 if options.hardware else max(options.rounds // 10, 1))
-    times, missed = calls("cuda", env), []
-
-    def verdict(what, figure, limit, unit):
-        is_missed = limit is not None and figure > limit
-        if is_missed:
-            missed.append(what)
-        target = "" if limit is None else f"{limit:g}{unit}" + " MISSED" * is_missed
-        return [f"{figure:.{0 if unit == ' KiB' else 2}f}{unit}", target]
-
-    unit = min(row.pop(UNIT) for row in times.values())
-    peers = [name for name in PEERS if any(name in row for row in times.values())]
-    targets = {} if options.hardware else TARGETS  # a real driver adds its own time to the unit
-    print(f"The unit, one bare ctypes launch, took {shown(unit)}.")
-    rows = [
-        [
-            what,
-            *(shown(row.get(name)) for name in ("gpurt", *peers)),
-            *verdict(what, row["gpurt"] / unit, targets.get(what), ""),
-        ]
-        for what, row in times.items()
-    ]
-    table(["", "gpurt", *peers, "gpurt, in units", "at most"], rows)
-
-    table(["", *started], [["cold start", *map(shown, started.values())]])
-    ratio = started["gpurt"] / started["ctypes"]
-    rows = [["cold start over ctypes'", *verdict("cold start", ratio, COLD_START_TARGET, "x")]]
-    added = resident["gpurt"] - resident["ctypes"]
-    rows.append(
-        [
-            "resident memory above ctypes after a cold start",
-            *verdict("memory", added, MEMORY_TARGET_KIB, " KiB"),
-        ]
-    )
+    started, resident = cold_starts(scripts, env, 5 if options.hardware else max(options.rounds // 20, 1))
+    times = time_calls("cuda", env, ways, options)
+    sections = {
+        "calls": (against_peers if options.hardware else in_units)(times, ways),
+        "start": start_and_size(started, resident, ways, options.hardware),
+    }
     if not options.hardware:
-        rows.append(["the wheel", *verdict("wheel", wheel_kib(), WHEEL_TARGET_KIB, " KiB")])
-    table(["", "measured", "target"], rows)
-
-    if not options.hardware:
-        rows = [
-            [
-                f"{platform}: {what}",
-                shown(row["gpurt"]),
-                shown(row["ctypes"]),
-                f"{row['gpurt'] / row['ctypes']:.2f}x",
-            ]
-            for platform in ("hip", "xpu")
-            for what, row in calls(platform, stand_in(platform)).items()
-        ]
-        table(["", "gpurt", "ctypes", "ratio"], rows)
-    if options.chart:
-        compared = {what: row for what, row in times.items() if len(row) > 1}
-        options.chart.write_text(draw({"cold start": started} | compared, shown))
-    return 1 if missed else 0
+        sections["platforms"] = other_platforms(ways, options)
+    print(*sections.values(), sep="\n\n")
+    if options.write:
+        bars = {
+            what: {who: times[what][who] for who in (*ways, *PEERS) if who in times[what]} for what in TARGETS
+        }
+        write_page(sections, {"cold start": started} | bars)
+    return int(any("MISSED" in text for text in sections.values()))
 
 
 if __name__ == "__main__":

@@ -6,19 +6,31 @@ import signal
 import pytest
 
 import gpurt
+from gpurt._core import compiled
 from gpurt._runtime.devices.registry import fresh_runtimes
-from tests.support import child, components, gpus
+from tests.support import child, components, gpus, speedups
 
 pytest_plugins = ["gpurt._pytest_plugin", "tests.support.fixtures"]
 
 
 def pytest_addoption(parser):
     parser.addoption("--hardware", action="store_true", help="run the contract suite on this machine's GPUs")
+    parser.addoption("--compiled", action="store_true", help="build the compiled module, and use it")
     parser.addoption("--skip-once", action="store_true", help="leave out the tests marked `once`")
     parser.addoption("--stand-in", help="run on this one variant of the stand-in drivers")
 
 
+def _choose_the_way(is_compiled):
+    """For the children too. With `--hardware` alone, gpurt is tested as it was installed."""
+    os.environ["GPURT_PURE"] = "" if is_compiled else "1"
+    if is_compiled and "PYTEST_XDIST_WORKER" not in os.environ:
+        speedups.ensure_built()
+    assert bool(compiled.module()) == is_compiled, compiled.why_not()
+
+
 def pytest_configure(config):
+    if config.getoption("--compiled") or not config.getoption("--hardware"):
+        _choose_the_way(config.getoption("--compiled"))
     # A shell ignores Ctrl-C in its background jobs, and these tests and their children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # The Level Zero loader needs a newer libstdc++ than the system's, which NumPy would bring in first.
@@ -35,6 +47,8 @@ def pytest_ignore_collect(collection_path, config):
     )
     if config.getoption("--hardware"):
         return suite not in ((), ("contract",), ("hardware",)) or None
+    if collection_path.name == "test_shortcuts.py" and not config.getoption("--compiled"):
+        return True
     # The adapter's tests patch PyTorch for good, so they have a process of their own: `tox -e torch`.
     return suite in (("hardware",), ("torch_adapter",)) or None
 

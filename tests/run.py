@@ -1,7 +1,8 @@
 """The one test command: `python3 tests/run.py [pytest arguments]`.
 
 It needs only Python and a C compiler. It makes a virtual environment in the cache, installs the project
-with its test tools, fetches the vendors' headers and libraries, and runs ruff, mypy and pytest.
+with its test tools, fetches the vendors' headers and libraries, and runs ruff, mypy and pytest. That tests
+the Python code. With no arguments, a part of the suite then runs again with the compiled module.
 
 `python3 tests/run.py --hardware` tests this machine's real GPUs instead, and prints a report to send in.
 """
@@ -16,6 +17,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support.components import CACHE, ROOT, locked
+from tests.support.speedups import BOTH_WAYS
 
 VENV = CACHE / "venv"
 PYTHON = VENV / "bin" / "python"
@@ -83,6 +85,8 @@ def main(pytest_arguments: list[str]) -> int:
             *pytest_arguments,
         ],
     }
+    if not pytest_arguments and sys.version_info >= (3, 11):
+        steps["pytest, compiled"] = [*steps["pytest"], *BOTH_WAYS]
     failed = []
     for name, command in steps.items():
         print(f"== {name}", flush=True)

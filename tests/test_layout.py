@@ -12,7 +12,7 @@ from tests.support.child import ROOT
 
 # Lowest first. A module may import from its own layer and from those before it.
 LAYERS = """
-    _core _system _backend _vendors _scan _report _machine _simulation _runtime _probe
+    _speedups _core _system _backend _vendors _scan _report _machine _simulation _runtime _probe
     _selection toolchain testing _api _cli
 """.split()
 VENDOR_WORDS = {word for row in PLATFORMS.values() for word in (row.name, row.vendor, *row.spellings)}
@@ -66,6 +66,7 @@ def _read(path):
 
 
 SOURCES = dict(map(_read, sorted((ROOT / "gpurt").rglob("*.py"))))
+SOURCES["gpurt._speedups"] = Source("gpurt._speedups", "")  # it is C, and imports nothing
 
 
 def layer(name):

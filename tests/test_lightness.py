@@ -55,4 +55,5 @@ sys.setprofile(None)
 """
     name = call.partition("(")[0]
     checks = ["wait_if_current"] * (name == "synchronize")  # CUDA's wait is an error with no context
-    assert child.evaluate("frames", standins.setup("cuda").env, setup) == [name, *checks]
+    env = standins.setup("cuda").env | {"GPURT_PURE": "1"}  # compiled, there is no frame at all
+    assert child.evaluate("frames", env, setup) == [name, *checks]

@@ -4,24 +4,36 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
 from tests.support import child
 
+CAN_COMPILE = sys.version_info >= (3, 11)
+slower = pytest.mark.speedups
 
-def run(*command, cwd):
-    env = child.environment({"PYTHONPATH": None})
+
+def run(*command, cwd, env=None):
+    env = child.environment({"PYTHONPATH": None, "GPURT_PURE": None}, env)
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
-@pytest.mark.parametrize("route", ["a wheel built from the sdist", "a git URL"])
-def test_it_installs_alone_and_runs(route, tmp_path):
-    source = tmp_path / "source"
+@pytest.mark.parametrize(
+    ("route", "env"),
+    [
+        pytest.param("a wheel built from the sdist", {}, id="compiled"),
+        pytest.param("a wheel built from the sdist", {"GPURT_PURE": "1"}, id="pure", marks=slower),
+        pytest.param("a git URL", {"CC": "/nonexistent/cc"}, id="no compiler"),
+    ],
+)
+def test_it_installs_alone_and_runs(route, env, tmp_path):
+    source, is_compiled = tmp_path / "source", CAN_COMPILE and not env
     shutil.copytree(child.ROOT / "gpurt", source / "gpurt", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
+    (source / "gpurt/_speedups.abi3.so").write_text("left by an older build")
+    for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md"):
         shutil.copy(child.ROOT / name, source)
     if route == "a git URL":
         identity = ("-c", "user.name=tests", "-c", "user.email=tests@example.invalid")
@@ -29,15 +41,19 @@ def test_it_installs_alone_and_runs(route, tmp_path):
             run("git", *step, cwd=source)
         package = f"git+{source.as_uri()}"
     else:
-        run(sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, source, cwd=tmp_path)
-        [package] = tmp_path.glob("gpurt-*-py3-none-any.whl")
+        run(sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, source, cwd=tmp_path, env=env)
+        [package] = tmp_path.glob(f"gpurt-*-{'cp311-abi3-*' if is_compiled else 'py3-none-any'}.whl")
+        native = [name for name in zipfile.ZipFile(package).namelist() if name.endswith((".c", ".so"))]
+        assert native == ["gpurt/_speedups.abi3.so"] * is_compiled
 
     run(sys.executable, "-m", "venv", "--without-pip", "empty", cwd=tmp_path)
     pip = (sys.executable, "-m", "pip", "--python", tmp_path / "empty/bin/python")
-    run(*pip, "install", package, cwd=tmp_path)
+    run(*pip, "install", package, cwd=tmp_path, env=env)
     assert [entry["name"] for entry in json.loads(run(*pip, "list", "--format=json", cwd=tmp_path))] == [
         "gpurt"
     ]
     assert run(tmp_path / "empty/bin/gpurt", "--simulate", "h100:2", cwd=tmp_path).count("sm_90") == 2
+    version = run(tmp_path / "empty/bin/gpurt", "--version", cwd=tmp_path)
+    assert ("(compiled)" if is_compiled else "is not built" if CAN_COMPILE else "3.11 or later") in version
     [installed] = tmp_path.glob("empty/lib/*/site-packages/gpurt")
     assert (installed / "py.typed").exists() and (installed / "_api/names.pyi").exists()

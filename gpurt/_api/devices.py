@@ -20,6 +20,7 @@ from .._runtime.devices.registry import (
     start_selected,
 )
 from .._runtime.devices.runtime import TAKE_SLOW_PATH
+from .shortcuts import speed_up_devices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -430,3 +431,6 @@ class DeviceApi(Locator):
             return version
         runtime.require_devices()
         raise NotSupportedError(f"the {runtime.platform.name} driver does not tell its version")
+
+
+speed_up_devices(DeviceApi)

@@ -20,6 +20,7 @@ from .._runtime.execution.modules import Module
 from .._runtime.execution.streams import Stream, StreamLike, borrow, locate_queue
 from .._runtime.execution.tracker import Tracker, tracker_of
 from .devices import DeviceApi, device_api
+from .shortcuts import speed_up_execution
 
 if TYPE_CHECKING:
     from .._core.device_like import DeviceLike
@@ -53,6 +54,8 @@ def export(name: str, platform: str | None) -> object:
 
 
 class ExecutionApi:
+    __slots__ = ("_devices",)
+
     def __init__(self, devices: DeviceApi) -> None:
         self._devices = devices
 
@@ -352,3 +355,6 @@ class ExecutionApi:
 def _default_stream(tracker: Tracker, index: int) -> Stream:
     streams = tracker.default_streams
     return streams.get(index) or streams.setdefault(index, borrow(tracker.default_queue(index)))
+
+
+speed_up_execution(ExecutionApi)

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from _functools import partial  # type: ignore[import-not-found]  # `functools` is slow to import
 from abc import abstractmethod
+from ctypes import addressof, c_int, c_void_p, cast, sizeof
 
+from .._core import compiled
 from .._core.errors import DriverError, NotSupportedError, OutOfMemoryError
 from .._core.failure import Failure
 from .._core.text import printable
@@ -97,8 +99,14 @@ class Bindings:
         function = self._library.function(self._table[operation][0], hold_gil=not may_block)
         if function is None:
             raise self._missing(operation)
+        if len(arguments) == 1 and not may_block and compiled.module():
+            return _compiled_call(function, arguments[0])
         call: Call = partial(function, *arguments) if arguments else function
         return call
+
+    def addresses(self, *operations: str) -> dict[str, int]:
+        """Of those among these functions that the library has."""
+        return {name: _as_word(self.unchecked(name)) for name in operations if self.has(name)}
 
     def error(self, operation: str, status: int) -> Exception:
         """What to raise for a status that an unchecked or prepared call returned."""
@@ -112,6 +120,20 @@ class Bindings:
             f"{printable(self._library.path)} is too old: it lacks {self._table[operation][0]}. "
             "Update the GPU driver."
         )
+
+
+def _as_word(argument: Any) -> int:
+    return cast(argument, c_void_p).value or 0
+
+
+def _compiled_call(function: Any, argument: Any) -> Call:
+    """The argument is a cell, whose content at each call is passed, or else a constant or a reference."""
+    if isinstance(argument, (c_int, c_void_p)):
+        word, cell_size = addressof(argument), sizeof(argument)
+    else:
+        word, cell_size = _as_word(argument), 0
+    call: Call = compiled.module().Prepared(_as_word(function), word, cell_size, argument)
+    return call
 
 
 def bind(library: Library, row: tuple[Any, ...]) -> Any:

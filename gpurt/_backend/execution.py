@@ -44,6 +44,10 @@ class Execution(ABC):
         """0 at first, and another number each time that other code resets the device, if that shows."""
         return 0
 
+    def direct_calls(self) -> dict[str, int]:
+        """The addresses and constants with which `_speedups.c` may do without this class's methods."""
+        return {}
+
     @abstractmethod
     def default_stream(self, index: int) -> int: ...
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .._core import VERSION, settings
+from .._core import VERSION, compiled, settings
 from .._core.arguments import seconds
 from .._core.errors import Error
 from .._core.lazy import importing
@@ -84,6 +84,16 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message}. See `gpurt --help`.")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        with importing:
+            from .._api import execution  # noqa: F401  # only now does it show whether the module fits
+
+        reason = compiled.why_not()
+        print(f"gpurt {VERSION} ({printable(f'pure Python: {reason}') if reason else 'compiled'})")
+        parser.exit()
+
+
 def _machine_name(text: str) -> str:
     if not text.strip():  # an unset shell variable must not mean the real machine
         raise argparse.ArgumentTypeError("give a name such as h100:8, or the path of a saved report")
@@ -117,7 +127,9 @@ def _parser() -> _Parser:
         parents=[reporting],
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"gpurt {VERSION}")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, help="print the version, and whether it is compiled"
+    )
     subcommands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
 
     def add(name: str, summary: str, parent: _Parser) -> _Parser:

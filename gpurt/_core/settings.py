@@ -5,6 +5,7 @@ import os
 from .errors import InvalidDeviceError
 from .platforms import Platform, accepted_names, find
 
+PURE = "GPURT_PURE"
 SIMULATE = "GPURT_SIMULATE"
 
 
@@ -21,6 +22,11 @@ def set_simulation(name: str | None) -> str | None:
     else:
         os.environ[SIMULATE] = name
     return earlier
+
+
+def is_pure() -> bool:
+    """Whether the compiled module is turned off. setup.py reads the variable in the same way."""
+    return os.environ.get(PURE, "").strip() not in ("", "0")
 
 
 def sysroot() -> str:

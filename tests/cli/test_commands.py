@@ -144,7 +144,8 @@ def test_bad_usage_is_one_line_that_names_the_cause(run, arguments, cause):
 
 
 def test_help_and_version(run):
-    assert run("--version") == (0, f"gpurt {gpurt.__version__}\n", "")
+    status, version, complaint = run("--version")
+    assert (status, version.split()[:2], complaint) == (0, ["gpurt", gpurt.__version__], "")
     status, out, _ = run("--help")
     assert status == 0
     assert all(word in out for word in ("doctor", "wheel", "flags", "--json", "--simulate"))

@@ -23,7 +23,7 @@ _KERNEL_CACHE = tempfile.TemporaryDirectory(prefix="gpurt-kernels-")
 
 
 def is_steering(variable):
-    return variable.startswith(_STEERING) and variable != "GPURT_TEST_CACHE"
+    return variable.startswith(_STEERING) and variable not in ("GPURT_TEST_CACHE", "GPURT_PURE")
 
 
 def no_gpu():

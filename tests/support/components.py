@@ -156,6 +156,9 @@ COMPONENTS = {
         " libigc2 libigdfcl2 intel-ocloc zlib1g linux-libc-dev",
         *("usr/lib/x86_64-linux-gnu/*.so*", "usr/bin/ocloc*", "usr/include/drm", "usr/include/linux"),
     ),
+    "free-threaded-python": Component(
+        CondaForge(("python-freethreading==3.14.3",)), ("bin", "lib"), on_demand=True
+    ),
     "itt-headers": _conda("ittapi==3.23.0", "include/*"),
     # ITT's internal header is in no package, but Intel's Python binding has its types as debug information.
     "itt-client": _pypi("ittapi==1.2.2", "ittapi/native.*.so"),

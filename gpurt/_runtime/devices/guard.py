@@ -52,7 +52,7 @@ class Level:
 
 
 class ThreadState:
-    __slots__ = ("_runtime", "capturing", "cell", "indices", "level", "read", "streams")
+    __slots__ = ("__weakref__", "_runtime", "capturing", "cell", "indices", "level", "read", "streams")
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, driver = runtime, runtime.driver
@@ -196,11 +196,7 @@ class Guard(Decorator):
                 level.guard = level.displaced = None
             thread.level = level
         if status or self._waits:
-            try:
-                self._finish(status, restore)
-            except Error:
-                if error is None:  # else the block's own error passes through
-                    raise
+            self._finish(status, restore, error)
 
     def _unwind(self, thread: ThreadState) -> Level:
         """Find this guard's level under those of guards that never left, as when Ctrl-C hits an exit."""
@@ -216,12 +212,16 @@ class Guard(Decorator):
             inner.guard = inner.displaced = None
         return level
 
-    def _finish(self, status: int, restore: Call) -> None:
-        if status:
-            restore()  # the fault may have passed, and nothing should stay switched
-            raise self._runtime.driver.error("set_current", status)
-        if self._stream is not None and not self._stream._queue.closed:
-            self._stream.synchronize()
+    def _finish(self, status: int, restore: Call, error: object) -> None:
+        try:
+            if status:
+                restore()  # the fault may have passed, and nothing should stay switched
+                raise self._runtime.driver.error("set_current", status)
+            if self._stream is not None and not self._stream._queue.closed:
+                self._stream.synchronize()
+        except Error:
+            if error is None:  # else the block's own error passes through
+                raise
 
     def __repr__(self) -> str:
         return f"<gpurt guard for {self._stream or f'{self._runtime.platform.name}:{self._index}'}>"

@@ -35,6 +35,11 @@ def take_slow_path() -> int:
 
 
 class Runtime:
+    # The compiled module can read only slots.
+    __slots__ = (
+        *("__dict__", "__weakref__", "_properties", "count", "forked", "indices", "quick_wait", "reader"),
+        *("selectors", "threads", "tracker"),
+    )
     driver: Driver  # once `open` has found one
 
     def __init__(self, platform: Platform) -> None:
@@ -55,6 +60,7 @@ class Runtime:
         self.guards: dict[int, Guard] = {}
         self.indices: dict[int, int] = {}  # by what a thread's `read` gives
         self.quick_wait: Call = take_slow_path
+        self.reader: Call = take_slow_path  # for the compiled module, which gives it a cell of its own
 
         self.wait: Call = take_slow_path
         self._properties: dict[int, Properties] = {}
@@ -126,6 +132,7 @@ class Runtime:
                 count = other.start()
             if count:
                 self.wait = self.quick_wait = self.driver.prepare_wait()
+                self.reader = self.driver.prepare_read()[0]
             self.count = count
         except Error as failure:
             self._failure = failure.with_traceback(None)

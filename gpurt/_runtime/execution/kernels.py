@@ -44,7 +44,7 @@ class Kernel:
 
     __slots__ = (
         *("_geometry", "_handle", "_line", "_loaded", "_module", "_name", "_names", "_row", "_shared"),
-        *("_codes", "_signature", "_sizes"),
+        *("_codes", "_compiled", "_signature", "_sizes"),
     )
 
     def __init__(self, module: Module, name: str, geometry: Geometry, signature: Signature | None) -> None:
@@ -57,6 +57,7 @@ class Kernel:
         self._name, self._names, self._handle = name, _ArgumentNames(name), geometry.control.handle
         self._line, self._row, self._shared = geometry.line, geometry.row, geometry.shared
         self._codes = signature.codes if signature else b""
+        self._compiled: object = None  # the compiled module's own notes
         sizes = geometry.control.attributes.parameter_sizes
         self._sizes = None if sizes is None else list(sizes)
         if signature and self._sizes is not None:

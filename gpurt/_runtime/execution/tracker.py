@@ -12,6 +12,7 @@ from time import sleep
 from typing import TYPE_CHECKING, TypeVar
 
 from ..._backend.waiting import takes_signals
+from ..._core import compiled
 from ..._core.device_spec import DeviceSpec
 from ..._core.errors import Error
 from ..devices.runtime import Runtime, take_slow_path
@@ -81,9 +82,16 @@ class DeviceState:
 class Tracker:
     """Finalizers come here from any thread at any moment, so nothing here takes a lock."""
 
+    # The compiled module can read only slots.
+    __slots__ = (
+        *("__dict__", "__weakref__", "_foreign_queues", "backend", "captures", "devices", "direct_calls"),
+        *("queues", "runtime", "untidy"),
+    )
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.backend = runtime.driver.execution()
+        self.direct_calls = compiled.pack(self.backend.direct_calls)
         self.facts = runtime.vendor.facts
         self.guard = runtime.guard
         self.specs = [DeviceSpec(runtime.platform.name, index) for index in range(runtime.count)]

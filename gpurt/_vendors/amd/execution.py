@@ -118,6 +118,9 @@ class HipExecution(UserObjectExecution):
         )
         self.host_memory_type = int(driver.release >= (6, 0))  # HIP 6 numbered the kinds of memory anew
 
+    def direct_calls(self) -> dict[str, int]:
+        return super().direct_calls() | {"copy_kind": hipMemcpyDefault}
+
     def needs_device(self, stream: int | None) -> bool:
         return not self._has_one_device
 

@@ -75,6 +75,15 @@ class CudaLikeExecution(Execution):
             return self.api.prepare(operation, may_block=True)
         return lambda *_: self.api.unchecked(operation)  # which raises, and names what is missing
 
+    def direct_calls(self) -> dict[str, int]:
+        """A subclass that has its own way with events keeps it."""
+        events = ("record_event", "wait_for_event")
+        plain = [name for name in events if getattr(type(self), name) is getattr(CudaLikeExecution, name)]
+        return self.api.addresses("launch", "copy", "fill", "is_capturing", *plain) | {
+            "capture_implicit": CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+            "has_cuda_protocols": int(self.driver.vendor.facts.has_cuda_protocols),
+        }
+
     def _is_ready(self, operation: str, status: int) -> bool:
         if status != CUDA_ERROR_NOT_READY:
             raise self.api.error(operation, status)

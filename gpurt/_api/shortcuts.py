@@ -1,0 +1,126 @@
+"""Puts the short cuts of `_speedups.c` in front of the hot calls, if that module is there and fits."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+
+from .._core import compiled
+from .._core.lazy import importing
+from .._runtime.devices import guard
+from .._runtime.devices.runtime import Runtime, take_slow_path
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Each short cut's name in C, the method that it stands before, and the parameters that it knows after `self`.
+DEVICE_SHORTCUTS = {
+    "current_device": "DeviceApi current_device",
+    "properties": "DeviceApi properties device",
+    "set_device": "DeviceApi set_device device",
+    "device_guard": "DeviceApi device device",
+    "guard_enter": "Guard __enter__",
+    "guard_exit": "Guard __exit__ kind error traceback",
+}
+EXECUTION_SHORTCUTS = {
+    "current_stream": "ExecutionApi current_stream device",
+    "stream_guard": "ExecutionApi stream s synchronize",
+    "copy": "ExecutionApi copy dst src stream non_blocking",
+    "fill": "ExecutionApi memset buffer byte stream non_blocking",
+    "malloc_async": "ExecutionApi malloc_async nbytes stream",
+    "stream_handle": "Stream handle",
+    "stream_synchronize": "Stream synchronize",
+    "event_init": "Event __init__ device enable_timing",
+    "event_del": "Event __del__",
+    "event_record": "Event record stream",
+    "buffer_free": "Buffer free stream",
+    "owner_del": "Owner __del__",
+    "launch": "Kernel launch grid block shared_memory stream",
+}
+_COPIED = ("Guard", "OrderedMemory")  # word by word
+_TAKES_REST = 0x04  # a code flag
+
+
+def speed_up_devices(api: type) -> None:
+    if compiled.module() and vars(guard)["_local"].__module__ != "_thread":
+        compiled.give_up("something like gevent has replaced Python's threads")
+    if not compiled.module():
+        return
+    _install(
+        DEVICE_SHORTCUTS,
+        [api, Runtime, guard.ThreadState, guard.Level, guard.Guard],
+        MethodType=type(take_slow_path.__get__(api)),
+        vectorcall=ctypes.cast(ctypes.pythonapi["PyObject_Vectorcall"], ctypes.c_void_p).value,
+        call_vectorcall=ctypes.cast(ctypes.pythonapi["PyVectorcall_Call"], ctypes.c_void_p).value,
+        text_state="state",
+        guard_size=guard.Guard.__basicsize__,
+    )
+
+
+def speed_up_execution(api: type) -> None:
+    if not compiled.module():
+        return
+    with importing:
+        from .._backend.host_memory import SCALARS
+        from .._runtime.execution import allocations, event_state, events
+        from .._runtime.execution.arrays import Array
+        from .._runtime.execution.buffers import Buffer
+        from .._runtime.execution.kernels import Kernel
+        from .._runtime.execution.lifetimes import Owner, Resource, atomically
+        from .._runtime.execution.stream_state import ForeignQueue, Queue
+        from .._runtime.execution.streams import Stream
+        from .._runtime.execution.tracker import DeviceState, Tracker
+
+    def note_uses(queue: Queue, used: tuple[object, ...]) -> None:
+        resources = [each for each in used if isinstance(each, Resource)]
+        queue.note(resources, [each for each in used if not isinstance(each, Resource)])
+
+    states = [Tracker, DeviceState, Resource, Queue, ForeignQueue, event_state.EventState, event_state.Mark]
+    memory = [Array, allocations.Memory, allocations.OrderedMemory]
+    _install(
+        EXECUTION_SHORTCUTS,
+        [api, Owner, Stream, events.Event, Buffer, Kernel, *states, *memory],
+        scalars=SCALARS,
+        records=events._next_record.__self__,  # type: ignore[attr-defined]
+        pool_size=event_state._POOL_SIZE,
+        block_cost=allocations._BLOCK_COST,
+        take_slow_path=take_slow_path,
+        lock=atomically.acquire,
+        unlock=atomically.release,
+        note_uses=note_uses,
+        memory_size=allocations.OrderedMemory.__basicsize__,
+        text_api="_api",
+        text_stream="__cuda_stream__",
+        text_interface="__cuda_array_interface__",
+    )
+
+
+def _install(shortcuts: dict[str, str], classes: list[Any], **others: object) -> None:
+    """No method is replaced unless all of them can be."""
+    things: dict[str, Any] = {kind.__name__: kind for kind in classes} | others
+    replacements = []
+    try:
+        for kind in filter(None, map(things.get, _COPIED)):
+            if kind.__dictoffset__ or kind.__weakrefoffset__:
+                raise LookupError(f"{kind.__name__} is more than slots")
+        compiled.module().install(things)
+        for name, target in shortcuts.items():
+            owner, method, *parameters = map(sys.intern, target.split())
+            shortcut = _shortcut(name, vars(things[owner])[method], ("self", *parameters))
+            replacements.append((things[owner], method, shortcut))
+    except LookupError as misfit:
+        compiled.give_up(f"the compiled module does not fit the Python code: {misfit}")
+        return
+    for replacement in replacements:
+        setattr(*replacement)
+
+
+def _shortcut(name: str, original: Any, parameters: tuple[str, ...]) -> Any:
+    if isinstance(original, property):
+        return original.getter(_shortcut(name, original.fget, parameters))
+    code = original.__code__
+    if code.co_varnames[: len(parameters)] != parameters or code.co_argcount > len(parameters):
+        raise LookupError(f"{original.__qualname__} does not begin with the parameters {parameters}")
+    takes_rest = bool(code.co_flags & _TAKES_REST)
+    return compiled.module().shortcut(name, original, parameters, code.co_argcount, takes_rest)

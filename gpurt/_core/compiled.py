@@ -1,0 +1,78 @@
+"""Whether the optional compiled module is in use. docs/internals/compiled.md explains it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import settings
+from .lazy import importing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class _Choice:
+    """It is made once in a process, at the first call that could use the module."""
+
+    module: Any = None
+    why_not: str | None = None
+
+
+def module() -> Any:
+    """`_speedups`, or None."""
+    if _Choice.module is None and _Choice.why_not is None:
+        with importing:
+            _Choice.why_not = _load()
+    return _Choice.module
+
+
+def why_not() -> str | None:
+    module()
+    return _Choice.why_not
+
+
+def give_up(reason: str) -> None:
+    _Choice.module, _Choice.why_not = None, reason
+
+
+def pack(direct_calls: Callable[[], dict[str, int]]) -> bytes | None:
+    """A backend's addresses and constants as the module's struct of them."""
+    if not module():
+        return None
+    words = direct_calls()
+    return b"".join(words.get(name, 0).to_bytes(8, "little") for name in module().DIRECT_CALLS.split())
+
+
+def _load() -> str | None:
+    if settings.is_pure():
+        return f"{settings.PURE} is set"
+    # A free-threaded Python would crash on a module for the stable ABI.
+    is_free_threaded = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
+    if sys.version_info < (3, 11) or is_free_threaded or sys.implementation.name != "cpython":
+        return "the compiled module needs CPython 3.11 or later, with the GIL"
+    try:
+        with importing:
+            from .. import _speedups
+    except ImportError as error:
+        is_absent = str(error).startswith("cannot import name")
+        return "the compiled module " + ("is not built" if is_absent else f"does not load: {error}")
+    if _is_stale(_speedups):
+        return "the compiled module was built from other source: install gpurt again"
+    _Choice.module = _speedups
+    return None
+
+
+def _is_stale(speedups: Any) -> bool:
+    """Only a checkout has the source beside the module, and only there can the two part ways."""
+    try:
+        with open(os.path.join(os.path.dirname(speedups.__file__), "_speedups.c"), "rb") as file:
+            source = file.read()
+    except OSError:
+        return False
+    with importing:
+        from binascii import crc32
+
+    return bool(str(crc32(source)) != speedups.SOURCE_CHECKSUM)

@@ -1,0 +1,13 @@
+from typing import Any
+
+DIRECT_CALLS: str
+SOURCE_CHECKSUM: str
+
+class Prepared:
+    def __init__(self, address: int, word: int, cell_size: int, keeper: object, /) -> None: ...
+    def __call__(self) -> int: ...
+
+def install(things: dict[str, Any], /) -> None: ...
+def shortcut(
+    name: str, function: Any, names: tuple[str, ...], positional: int, takes_rest: bool, /
+) -> Any: ...
