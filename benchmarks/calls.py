@@ -5,6 +5,7 @@ write them, through the module.
 """
 
 import ctypes
+import itertools
 import json
 import re
 import sys
@@ -75,6 +76,7 @@ def with_gpurt():
         "source": gpurt.malloc(NBYTES),
         "their_target": OtherLibrarysArray(theirs),
         "their_source": OtherLibrarysArray(theirs),
+        "arrays": itertools.cycle([OtherLibrarysArray(theirs) for _ in range(8)]),
         "stream": gpurt.Stream(),
         "shared": shared,
         "theirs": theirs,
@@ -93,6 +95,8 @@ def with_gpurt():
         rows.ARCH: "gpu.properties().arch",
         rows.NEW_EVENT: "gpu.Event()",
         rows.FOREIGN: "kernel.launch(4, 32, their_target, their_source, count, stream=theirs)",
+        rows.FRESH: "kernel.launch(4, 32, next(arrays), next(arrays), count, stream=theirs)",
+        rows.LARGE: "gpu.malloc_async(1 << 28, stream).free(stream)",
         rows.ON_DEFAULT: "kernel.launch(4, 32, target, source, count)",
     }
     for what, statement in on_a_stream.items():
@@ -109,9 +113,8 @@ def with_unit():
     buffer = gpurt.malloc(NBYTES)
     values = c_void_p(buffer.ptr), c_void_p(buffer.ptr), c_int(0)
     arguments = (c_void_p * 3)(*map(addressof, values))
-    pointers = {"kernel": kernel.value, "stream": stream.value, "arguments": addressof(arguments)}
-    names = {name: c_void_p.from_param(pointer) for name, pointer in pointers.items()}
-    names |= {"launch": cuda.cuLaunchKernel, "alive": (buffer, values, arguments)}
+    names = {"launch": cuda.cuLaunchKernel, "kernel": kernel, "stream": stream, "arguments": arguments}
+    names["alive"] = buffer, values
     return "launch(kernel, 4, 1, 1, 32, 1, 1, 0, stream, arguments, None)", names
 
 
@@ -303,7 +306,7 @@ def with_cupy(ours):
         rows.IDLE: "stream.synchronize()",
         rows.CUPY_ARRAYS: "kernel((4,), (32,), (target, source, count))",
         rows.COPY: f"target.data.copy_from_host_async(pinned.ptr, {NBYTES}, stream)",
-        rows.ALLOCATE: f"runtime.freeAsync(runtime.mallocAsync({NBYTES}, stream.ptr), stream.ptr)",
+        rows.ALLOCATE: f"cuda.alloc({NBYTES})",
     }, names
 
 

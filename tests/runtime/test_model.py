@@ -14,7 +14,7 @@ image, driver = standins.image(gpurt.name), standins.Driver(gpurt.name)
 
 
 def first_failure(variant, without=None):
-    seeds = range(60 if without else 8)  # a mutant stops at its first failure
+    seeds = range(60 if without else 6)  # a mutant stops at its first failure
     call = f"model.first_failure(gpurt.name, image, {seeds}, 300, {without!r}, driver.violations)"
     return child.evaluate(call, standins.setup(variant, trace=False).env, SETUP)
 

@@ -606,6 +606,7 @@ API(StreamDestroy_v2)(CUstream handle) {
 }
 
 API(StreamGetCtx)(CUstream handle, CUcontext *context) {
+    IF_INSTANT(*context = (CUcontext)current());
     ENTER;
     FIND_STREAM(stream, handle);
     *context = (CUcontext)stream->context;

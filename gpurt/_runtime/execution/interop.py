@@ -73,11 +73,21 @@ def read_dlpack(thing: object, tracker: Tracker, stream: StreamLike, what: str) 
 
 
 def recall(queue: Queue, thing: Any) -> Array | None:
-    """An array that a kernel took in a foreign queue's open batch, which holds it, if it is unchanged."""
-    for mark in queue.marks[-1:]:
+    """A kernel's argument that this queue can take with no wait and no new hold; else None.
+
+    That is an array at home on PyTorch's or CuPy's stream, or one that a foreign queue's open batch holds.
+    """
+    if queue.marks:
+        try:
+            mark = queue.marks[-1]
+        except IndexError:  # another thread has just passed it
+            return None
         if mark.arrays and mark.batch == queue.batch and (array := mark.arrays.get(id(thing))):
             return array if thing.__cuda_array_interface__ == array.interface else None
-    return None
+    name, role = ROLES[type(thing)]
+    if role != "array":
+        return None
+    return (queue.tracker.libraries.get(name) or library(name, queue.tracker)).at_home(thing, queue)
 
 
 def _remember(queue: Queue, arrays: Sequence[Array]) -> None:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..._backend import dlpack
+from ..._backend.host_memory import pointer_value
 from ..._core.errors import InvalidDeviceError
 from .arrays import Array
 
@@ -40,11 +41,23 @@ class Library(ABC):
         """Whether it has streams on this platform that can be asked about, with nothing being started."""
         return self.fits and not self.tracker.backend.is_simulated
 
+    def _argument(self, pointer: int, index: int, owner: object) -> Array:
+        array = Array(pointer, 0, index, owner)
+        array.library, array.argument = self, pointer_value(pointer)
+        return array
+
     @abstractmethod
     def current_queue(self, index: int) -> Queue: ...
 
     @abstractmethod
     def array(self, thing: Any, what: str, sized: bool) -> Array: ...
+
+    @abstractmethod
+    def at_home(self, thing: Any, queue: Queue) -> Array | None:
+        """A kernel's argument in the common case, when it needs neither a wait nor a hold.
+
+        The queue is this library's current one, and its pool keeps the array safe there.
+        """
 
     @abstractmethod
     def keeper(self, array: Array, queue: Queue, recording: Recording | None) -> object:
@@ -139,6 +152,21 @@ class Torch(Library):
         end: int = tensor.storage_offset() * tensor.element_size() + array.nbytes
         return bool(end <= tensor.untyped_storage().nbytes())
 
+    def at_home(self, thing: Any, queue: Queue) -> Array | None:
+        index, stream, current_handle = queue.index, queue.lender, self._current_handle
+        if stream is None or not (current_handle and thing.is_cuda and thing.get_device() == index):
+            return None
+        try:
+            pointer = thing.data_ptr()
+        except RuntimeError:
+            return None
+        if not pointer or current_handle(index) != queue.handle or thing.is_conj() or thing.is_neg():
+            return None
+        if not thing.untyped_storage().resizable():
+            return None
+        thing.record_stream(stream)
+        return self._argument(pointer, index, thing)
+
     def keeper(self, array: Array, queue: Queue, recording: Recording | None) -> object:
         tensor: Any = array.owner
         storage = tensor.untyped_storage()
@@ -213,6 +241,13 @@ class CuPy(Library):
         if sized:
             array.nbytes, array.is_contiguous = thing.nbytes, thing.flags.c_contiguous
         return array
+
+    def at_home(self, thing: Any, queue: Queue) -> Array | None:
+        data, index = thing.data, queue.index
+        if not (self.fits and data.device_id == index and type(data.mem) is self._pooled):
+            return None
+        is_home = self._current_stream(index).ptr == queue.handle
+        return self._argument(data.ptr, index, data.mem) if is_home else None
 
     def keeper(self, array: Array, queue: Queue, recording: Recording | None) -> object:
         """CuPy does not tell which stream allocated a block, so this is as safe as its own kernels are."""

@@ -352,18 +352,30 @@ class ForeignQueue(Queue):
     lasting = False
 
     def is_plain(self) -> bool:
-        if not Queue.is_plain(self):
+        tracker, asks_capture = self.tracker, self.asks_capture
+        if (
+            self.recording
+            or tracker.runtime.forked
+            or (self.needs_device and not tracker.is_current(self.index))
+        ):
             return False
-        for mark in self.marks[-1:]:  # as in `rejoin`
-            self.tracker.backend.wait_for_event(self.handle, mark.event.handle)
+        if asks_capture():
+            return False
+        try:
+            mark = self.marks[-1]
+        except IndexError:
+            return True
+        tracker.backend.wait_for_event(self.handle, mark.event.handle)  # as in `rejoin`
         return True
 
     def extend(self, batch: int) -> bool:
-        for mark in self.marks[-1:]:
-            if mark.batch == batch == self.batch:
-                mark.event.record_again(self)
-                return self.batch == batch
-        return False
+        try:
+            mark = self.marks[-1]
+        except IndexError:
+            return False
+        if mark.batch == batch == self.batch:
+            mark.event.record_again(self)
+        return mark.batch == batch == self.batch  # another thread may have sealed it meanwhile
 
     def note(self, resources: Sequence[Resource], keep: Sequence[object] = ()) -> None:
         if not (resources or keep):

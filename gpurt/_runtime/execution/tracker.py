@@ -125,7 +125,10 @@ class Tracker:
         return device.default
 
     def current_queue(self, index: int) -> Queue:
-        stream = self.runtime.thread().streams.get(index)
+        try:
+            stream: Stream | None = self._thread_states.state.streams.get(index)
+        except AttributeError:
+            stream = self.runtime.thread().streams.get(index)
         if stream is None:
             return self.devices[index].default or self.default_queue(index)
         return stream._queue.for_this_thread()

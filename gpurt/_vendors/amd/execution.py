@@ -104,11 +104,10 @@ class HipExecution(UserObjectExecution):
 
     table = FUNCTIONS
     device_pointer = c_void_p
-    checks_each_launch = True
 
     def __init__(self, driver: HipDriver) -> None:
         super().__init__(driver)
-        self._hip = driver
+        self._hip, self.checks_each_launch = driver, True
         self._images: dict[int, CodeObjects] = {}
         count = c_int()
         driver.api.count(count)

@@ -52,11 +52,11 @@ class CudaLikeExecution(Execution):
     host_memory_type: int
     device_pointer: Any  # its C type
     release_waits = True
-    checks_each_launch = False  # whether `prepare_launch` is needed with no shared memory too
 
     def __init__(self, driver: CudaLikeDriver) -> None:
         self.driver = driver
         self.api = Bindings(driver, self.table)
+        self.checks_each_launch = False  # whether `prepare_launch` is needed with no shared memory too
         self._launch = self._bare("launch")
         self._record = self._bare("record_event")
         self._wait_for_event = self._bare("wait_for_event")
@@ -135,7 +135,8 @@ class CudaLikeExecution(Execution):
             raise self.api.error("record_event", status)
 
     def wait_for_event(self, stream: int, event: int) -> None:
-        if status := self._wait_for_event(_pointer(stream), _pointer(event), 0):
+        wait = self._wait_for_event
+        if status := wait(_pointer(stream), _pointer(event), 0):
             raise self.api.error("wait_for_event", status)
 
     def event_done(self, event: int) -> bool:
@@ -260,7 +261,7 @@ class CudaLikeExecution(Execution):
 
         def is_capturing() -> bool:
             status = ask()
-            return self._is_implicated(status) if status else bool(cell[0])
+            return self._is_implicated(status) if status else cell[0] != 0
 
         return is_capturing
 

@@ -147,7 +147,8 @@ class DriverApiExecution(OrderedExecution):
         def stream_device() -> int | None:
             if status := ask():
                 raise self.api.error("stream_context", status)
-            return devices[cell[0]] if cell[0] in devices else self.stream_device(stream)
+            index = devices.get(cell[0])
+            return self.stream_device(stream) if index is None else index
 
         return stream_device
 
