@@ -4,12 +4,13 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, wraps
+from operator import attrgetter
 from typing import Any
 
 import torch
 
 from .. import DeviceSpec
-from ._wrappers import BACKEND, DEVICE, Function, is_pytorch, translated
+from ._wrappers import BACKEND, DEVICE, Function, for_users, is_pytorch, translated
 
 
 def _gpu(device: Any) -> Any:
@@ -50,6 +51,17 @@ def is_cuda(original: Any) -> property:
         return bool((is_on_backend(self) and not is_pytorch(sys._getframe(1).f_globals)) or really(self))
 
     return property(is_cuda, doc=original.__doc__)
+
+
+def holds_cuda(path: str) -> Function:
+    """`is_cuda` for what is no tensor, and has its device under `path`."""
+    device_of = attrgetter(path)
+
+    def replace(original: property) -> property:
+        assert original.fget
+        return property(for_users(original.fget, lambda self: device_of(self).type == BACKEND))
+
+    return replace
 
 
 def defaulting_to_cuda(count: int) -> Function:

@@ -62,6 +62,33 @@ def _rewrite(graph: Any) -> None:
                 result = graph.insert("aten::eq", [kind, graph.insertConstant(BACKEND)])
         node.output().replaceAllUsesWith(result)
         node.destroy()
+    for node in graph.findAllNodes("aten::device"):  # text that becomes a device at run time
+        text = node.inputsAt(0)
+        if text.type().kind() == "StringType" and not _is_respelled(text):
+            with graph.insert_point_guard(node):
+                node.replaceInput(0, _respelled(graph, text))
+    attributes = [node.output() for node in graph.findAllNodes("prim::GetAttr")]
+    for value in (*graph.inputs(), *attributes):
+        if value.type().kind() == "DeviceObjType":
+            _respell_device(graph, value)
+
+
+def _respelled(graph: Any, text: Any) -> Any:
+    return graph.insert("aten::replace", [text, *map(graph.insertConstant, ("cuda", BACKEND, 1))])
+
+
+def _is_respelled(text: Any) -> bool:
+    """A graph may come here again, as when it is loaded or its module is scripted twice."""
+    return bool(text.node().kind() == "aten::replace" and text.node().inputsAt(2).toIValue() == BACKEND)
+
+
+def _respell_device(graph: Any, device: Any) -> None:
+    """For one that the caller gives as text, or that a module was saved with."""
+    users = [use.user for use in device.uses() if use.user.kind() != "aten::str"]
+    for user in users:
+        with graph.insert_point_guard(user):
+            text = _respelled(graph, graph.insert("aten::str", [device]))
+            user.replaceInputWith(device, graph.insert("aten::device", [text]))
 
 
 def traced_is_cuda(original: Function) -> Function:

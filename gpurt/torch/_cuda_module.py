@@ -14,7 +14,7 @@ import torch
 import torch.cuda.nccl
 
 from .. import NotSupportedError
-from . import _ranges
+from . import _ranges, _tensor_types
 from ._wrappers import BACKEND, DEVICE, Function, for_users, taking, translated
 
 Change = tuple[Any, str, Any]  # an owner, a name and its new value
@@ -28,7 +28,8 @@ _PRIVATE = (
 )
 # These are right as they are, or have their own rule.
 _KEPT = ("is_available", "range", "CudaError", "DeferredCudaCallError", "OutOfMemoryError")
-_OLD_NAMES = {
+_OTHER_NAMES = {
+    "init": "_lazy_init",
     "max_memory_cached": "max_memory_reserved",
     "memory_cached": "memory_reserved",
     "reset_max_memory_allocated": "reset_peak_memory_stats",
@@ -66,6 +67,10 @@ def is_available(original: Function) -> Function:
     return for_users(original, VENDOR.is_available)
 
 
+def lacks_amp(original: Function) -> Function:
+    return for_users(original, lambda: not VENDOR.is_available())
+
+
 def _names(module: ModuleType) -> Iterator[tuple[str, Any]]:
     for name, value in list(vars(module).items()):
         is_own = name in getattr(module, "__all__", ()) or getattr(value, "__module__", "") == module.__name__
@@ -87,12 +92,14 @@ def _counterpart(module: ModuleType, name: str) -> Any:
     part = module.__name__.rpartition(".")[2]
     if part in _ranges.COUNTERPARTS:
         return _ranges.COUNTERPARTS[part].get(name)
+    if name in _tensor_types.TYPES:
+        return _tensor_types.TYPES[name]
     if (BACKEND, name) in _FALSE_FRIENDS:
         return None
     homes = [getattr(VENDOR, _respelled(part), None)]
     if part in ("cuda", "graphs", "memory", "random", "streams"):
         homes = [VENDOR] if part == "cuda" else [VENDOR, *homes]
-    spellings = (_respelled(name), _OLD_NAMES.get(name, name))
+    spellings = (_respelled(name), _OTHER_NAMES.get(name, name))
     return next((getattr(home, word) for word in spellings for home in homes if hasattr(home, word)), None)
 
 

@@ -60,7 +60,7 @@ def _flags(extension: setuptools.Extension, compiler: str) -> list[str]:
         "-DTORCH_API_INCLUDE_EXTENSION_H",
         f"-DTORCH_EXTENSION_NAME={extension.name.rpartition('.')[2]}",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *getattr(_pytorch(), "_get_pybind11_abi_build_flags", list)(),
+        *(_pytorch()._get_pybind11_abi_build_flags() if torch.__version__ < "2.9" else ()),
         *(["-DPy_LIMITED_API=0x030A0000"] if extension.py_limited_api else []),
         *(given.get(compiler, ()) if isinstance(given, Mapping) else given),
     ]

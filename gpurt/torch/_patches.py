@@ -8,10 +8,19 @@ from typing import Any
 import torch
 
 from .. import NotSupportedError
-from . import _arguments, _compilers, _cuda_module
+from . import _arguments, _compilers, _cuda_module, _operators, _tensor_types
 from ._cuda_module import Change
 from ._imports import rebind, when_imported
-from ._wrappers import Function, builtin, by_keyword, device_class, for_users, generator_class, moving, taking
+from ._wrappers import (
+    Function,
+    builtin,
+    by_keyword,
+    class_taking_device,
+    device_class,
+    for_users,
+    moving,
+    taking,
+)
 
 TESTED = "2.7 to 2.14"
 # An owner under `torch`, its names, and what makes each one's replacement from the original.
@@ -32,21 +41,32 @@ _activities = taking("activities", convert=_arguments.activities)
 PATCHES: tuple[Patch, ...] = (
     # Devices
     ("", "device", device_class),
-    ("", "Generator", generator_class),
+    ("", "Event Generator Stream", class_taking_device),
     ("", _FACTORIES, builtin(by_keyword)),
     ("fft", "fftfreq rfftfreq", builtin(by_keyword)),
-    ("nested", "nested_tensor", taking("device")),
+    ("nested", "as_nested_tensor nested_tensor", taking("device")),
+    ("_C._nn", "_parse_to", taking("device", 0)),  # for libraries that override `Module.to`
+    ("_ops.OpOverload", "__init__", _operators.translating),
+    ("_ops.OpOverloadPacket", "__init__", _operators.translating),
     ("Tensor", _NEW, by_keyword),
     ("Tensor", "to", moving),
     ("Tensor", "is_pinned pin_memory", taking("device", 1)),
     ("Tensor", "cuda", _arguments.tensor_cuda),
     ("Tensor", "is_cuda", _arguments.is_cuda),
+    ("Tensor", "type", _tensor_types.converting),
+    ("", "set_default_tensor_type", taking("t", 0, _tensor_types.refused_as_default)),
+    ("UntypedStorage", "__new__", lambda original: staticmethod(by_keyword(original))),
     ("UntypedStorage", "cuda", _arguments.storage_cuda),
-    ("library.Library", "impl", taking("dispatch_key", convert=_arguments.dispatch_key)),
+    ("UntypedStorage", "is_cuda", _arguments.holds_cuda("device")),
+    ("TypedStorage", "is_cuda", _arguments.holds_cuda("device")),
+    ("nn.utils.rnn.PackedSequence", "is_cuda", _arguments.holds_cuda("data.device")),
+    ("library.Library", "__init__ impl", taking("dispatch_key", convert=_arguments.dispatch_key)),
     # Mixed precision. The classes are changed in place, so every name for them follows.
     ("autocast", "__init__", taking("device_type")),
     ("amp.autocast_mode", "_cast", taking("device_type")),
     ("GradScaler", "__init__", _arguments.scaler),
+    ("cuda.amp", "amp_definitely_not_available", _cuda_module.lacks_amp),
+    ("cuda.amp.common", "amp_definitely_not_available", _cuda_module.lacks_amp),
     ("", "is_autocast_enabled", builtin(_arguments.defaulting_to_cuda(0))),
     ("", "set_autocast_enabled", builtin(_arguments.defaulting_to_cuda(1))),
     ("", "get_autocast_dtype set_autocast_dtype", builtin(taking("device_type", 0))),
@@ -67,6 +87,7 @@ DISTRIBUTED: tuple[Patch, ...] = (
     ("distributed.distributed_c10d", "init_process_group new_group", _backend),
     ("distributed.device_mesh", "new_group", _backend),
     ("distributed.device_mesh.DeviceMesh", "__init__", taking("device_type")),
+    ("distributed", "is_backend_available", lambda original: for_users(original, _backend(original))),
     ("distributed", "is_nccl_available", partial(for_users, replacement=_arguments.has_collective)),
 )
 # Dynamo takes seconds to import, so these wait for it.
@@ -89,6 +110,7 @@ def install() -> None:
     distributed = DISTRIBUTED if torch.distributed.is_available() else ()
     replaced = _apply([*_plan((*PATCHES, *distributed)), *_cuda_module.changes()])
     _compilers.introduce(replaced)
+    _operators.translate_existing()
     # A lazy module's parameters allow these by identity.
     torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [torch.Tensor.to, torch.Tensor.cuda]
     # A lower number goes first, and PyTorch's own reader of "cuda" has 20.

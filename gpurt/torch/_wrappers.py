@@ -27,7 +27,8 @@ def _respelled(device: Any) -> Any:
 
 
 _INDICES = ("", *(f":{index}" for index in range(128)))  # PyTorch keeps an index in a signed byte
-_TRANSLATIONS = {name: _respelled(name) for name in (kind(f"cuda{at}") for kind in _NAMES for at in _INDICES)}
+_TEXTS = {f"cuda{at}": BACKEND + at for at in _INDICES}
+_TRANSLATIONS = {kind(cuda): kind(own) for kind in _NAMES for cuda, own in _TEXTS.items()}
 _is_tracing = torch.compiler.is_dynamo_compiling
 
 
@@ -85,8 +86,14 @@ def by_keyword(original: Function) -> Function:
 
     @wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs:
+            return original(*args)
         if "device" in kwargs:
-            kwargs["device"] = translated(kwargs["device"])
+            device = kwargs["device"]
+            if type(device) is not str:
+                kwargs["device"] = translated(device)
+            elif device in _TEXTS:
+                kwargs["device"] = _TEXTS[device]
         return original(*args, **kwargs)
 
     return call
@@ -178,11 +185,13 @@ def device_class(original: type) -> Any:
     )
 
 
-def generator_class(original: type) -> Any:
+def class_taking_device(original: type) -> Any:
+    """For a C class whose first argument is a device."""
+
     def make(cls: type, *args: Any, **kwargs: Any) -> Any:
         return type.__call__(original if cls is replacement else cls, *args, **kwargs)
 
     meta = _standing_for(original)
     meta.__call__ = taking("device", 1)(make)
-    replacement = meta("Generator", (original,), _class_names(original))
+    replacement = meta(original.__name__, (original,), _class_names(original))
     return replacement

@@ -80,6 +80,8 @@ def test_every_name_is_xpus_or_says_that_it_is_missing():
             continue
         if inspect.isclass(counterpart):
             assert getattr(torch.cuda, name) is counterpart
+        elif name.endswith("Tensor"):
+            assert getattr(torch.cuda, name).dtype == getattr(torch, name).dtype
         elif name.endswith(("_cached", "reset_max_memory_allocated")):
             assert call_as_on_cuda(getattr(torch.cuda, name), original, by_keyword=True) in FUNCTIONS
         elif counterpart is None or name == "get_device_capability":

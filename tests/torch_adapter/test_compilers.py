@@ -38,6 +38,27 @@ def test_torchscript_translates_devices_and_no_other_string():
     assert text == "cuda"
 
 
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.text, self.device = "cuda:1", torch._C.device("cuda:1")
+
+    def forward(self, x: torch.Tensor, text: str, where: torch.device):
+        ones = torch.ops.aten.ones([1], device=text)
+        return [x.to(self.text), x.to(self.device), x.to(torch.device(text)), x.to(where), ones], text
+
+
+def test_torchscript_translates_a_device_that_comes_at_run_time():
+    scripted, file = torch.jit.script(Remembering()), io.BytesIO()
+    torch.jit.save(scripted, file)
+    file.seek(0)
+    loaded = torch.jit.load(file)
+    for module in (scripted, loaded):
+        tensors, text = module(torch.ones(1), "cuda:1", "cuda:1")
+        assert ({str(each.device) for each in tensors}, text) == ({"musa:1"}, "cuda:1")
+    assert loaded.code.count("replace") == scripted.code.count("replace")
+
+
 def test_a_scripted_class_finds_the_names_around_it():
     def double(x: int) -> int:
         return 2 * x
@@ -76,6 +97,16 @@ def test_compiled_code_may_call_torch_cuda(calls):
             return x.cuda() + torch.cuda.device_count()
 
     assert (str(step(torch.ones(1)).device), step(torch.ones(1)).item()) == ("musa:1", 3)
+
+
+def test_compiled_code_may_move_a_module_and_name_an_operator():
+    layer = nn.ReLU()
+
+    @torch.compile(backend="aot_eager")
+    def step(x):
+        return layer.to("cuda")(x.type(torch.cuda.FloatTensor)) + torch.ops.aten.ones([1], device="cuda")
+
+    assert (step(torch.ones(1)).device.type, step(torch.ones(1)).item()) == ("musa", 2)
 
 
 def test_a_compiled_graph_is_still_cached_on_disk(tmp_path, monkeypatch):

@@ -41,7 +41,7 @@ def test_graphs_take_cudas_arguments(calls):
     ]
 
 
-@pytest.mark.parametrize("name", ["ipc_collect", "memory.memory_summary", "FloatTensor", "tunable.enable"])
+@pytest.mark.parametrize("name", ["ipc_collect", "memory.memory_summary", "FloatStorage", "tunable.enable"])
 def test_a_name_with_no_counterpart_says_so(name):
     with pytest.raises(gpurt.NotSupportedError, match=rf"{name} has no counterpart in torch\.musa"):
         eval(f"torch.cuda.{name}()")
@@ -53,7 +53,8 @@ def test_a_counterpart_may_name_its_arguments_otherwise():
 
 
 def test_only_the_program_is_told_that_there_is_cuda():
-    assert torch.cuda.is_available()
+    torch.cuda.init()
+    assert torch.cuda.is_available() and not torch.cuda.amp.common.amp_definitely_not_available()
     assert not eval("torch.cuda.is_available()", {"__name__": "torch._inductor.utils", "torch": torch})
 
 

@@ -12,6 +12,8 @@ import pytest
 import torch
 from torch import nn
 
+import gpurt
+
 CUDA_1 = torch._C.device("cuda:1")  # as it is when made before the redirect
 MUSA_0, MUSA_1 = torch._C.device("musa:0"), torch._C.device("musa:1")
 X = torch.ones(2, 2)
@@ -43,6 +45,14 @@ MAKERS = {
     "a lazy module": lambda device: nn.LazyLinear(1).to(device).weight,
     "Generator": lambda device: torch.Generator(device),
     "Generator by keyword": lambda device: torch.Generator(device=device),
+    "Stream": lambda device: torch.Stream(device),
+    "Stream by keyword": lambda device: torch.Stream(device=device, priority=0),
+    "as_nested_tensor": lambda device: torch.nested.as_nested_tensor([X], device=device, layout=torch.jagged),
+    "an operator": lambda device: torch.ops.aten.ones([1], device=device),
+    "an overload": lambda device: torch.ops.aten._to_copy.default(X, device=device),
+    "an overload by position": lambda device: torch.ops.aten.to.device(X, device, torch.float32),
+    "an old tensor type": lambda device: torch.cuda.FloatTensor(2, device=device),
+    "a new storage": lambda device: torch.UntypedStorage(4, device=device),
     "a storage": lambda device: X.untyped_storage().cuda(device),
 }
 
@@ -118,6 +128,39 @@ def test_generator_is_still_a_class():
     assert torch.equal(drawn.cpu(), torch.rand(3, generator=torch.Generator().manual_seed(1)))
 
 
+def test_stream_and_event_are_still_the_bases_of_the_backends():
+    assert isinstance(torch.cuda.Stream(), torch.Stream) and issubclass(torch.cuda.Event, torch.Event)
+    assert torch.Event("cuda").device.type == "musa"
+
+
+def test_a_library_that_overrides_to_reads_the_backends_device():
+    assert torch._C._nn._parse_to("cuda:1", torch.float16)[:2] == (MUSA_1, torch.float16)
+
+
+def test_an_operator_made_later_has_its_device_translated_and_not_its_text():
+    @torch.library.custom_op("gpurt_test::sized", mutates_args=())
+    def sized(x: torch.Tensor, text: str, where: torch.device) -> torch.Tensor:
+        return torch.ones(text.count("cuda"), device=where.type)
+
+    result = torch.ops.gpurt_test.sized(X, "cuda", "cuda")
+    assert (result.device, result.shape) == (MUSA_0, (1,))
+
+
+def test_the_old_tensor_types_make_convert_and_recognise():
+    made = torch.cuda.LongTensor([1, 2])
+    assert (made.device, made.dtype, made.tolist()) == (MUSA_0, torch.int64, [1, 2])
+    assert torch.cuda.FloatTensor(2, 3).shape == (2, 3)
+    assert torch.cuda.FloatTensor(X.double().numpy()).tolist() == X.tolist()
+    assert isinstance(made, torch.cuda.LongTensor) and not isinstance(made, torch.cuda.FloatTensor)
+    assert not isinstance(made.cpu(), torch.cuda.LongTensor)
+    for kind in (torch.cuda.HalfTensor, "torch.cuda.HalfTensor"):
+        assert (X.type(kind).device, X.type(dtype=kind).dtype) == (MUSA_0, torch.float16)
+        assert X.cuda(1).type(kind, non_blocking=True).device == MUSA_1
+        with pytest.raises(gpurt.NotSupportedError, match="set_default_device"):
+            torch.set_default_tensor_type(kind)
+    assert (X.type(), X.type(torch.int8).dtype) == ("torch.FloatTensor", torch.int8)
+
+
 def test_a_replaced_function_is_pickled_and_copied_as_pytorchs():
     assert b"gpurt" not in pickle.dumps(torch.zeros)
     assert pickle.loads(pickle.dumps(torch.zeros)) == copy.deepcopy(torch.zeros) == torch.zeros
@@ -138,7 +181,17 @@ def test_is_cuda_is_true_for_the_program_and_false_for_pytorch():
     assert not eval("x.is_cuda", {"__name__": "torch.optim.adam", "x": X.cuda()})
 
 
+@pytest.mark.parametrize(
+    "holder",
+    [torch.Tensor.untyped_storage, torch.Tensor._typed_storage, lambda x: nn.utils.rnn.pack_sequence([x])],
+)
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")
+def test_what_holds_a_tensor_is_cuda_too(holder):
+    assert holder(X.cuda()).is_cuda and not holder(X).is_cuda
+
+
 def test_an_op_with_no_device_is_untouched():
+    assert inspect.isbuiltin(torch.ops.aten.add._op) and inspect.isbuiltin(torch.ops.aten.add.Tensor._op)
     assert inspect.isbuiltin(torch.add) and not torch.overrides.has_torch_function((X,))
 
 
@@ -148,6 +201,14 @@ def test_a_kernel_registered_for_cuda_serves_the_backend():
         return (x * 2).to(where)
 
     assert twice(X.cuda(), torch.device("cuda:1")).sum().item() == 8
+
+
+def test_a_whole_library_for_cuda_serves_the_backend():
+    definitions = torch.library.Library("gpurt_whole", "DEF")
+    kernels = torch.library.Library("gpurt_whole", "IMPL", "CUDA")
+    definitions.define("negate(Tensor x) -> Tensor")
+    kernels.impl("negate", torch.neg)
+    assert torch.ops.gpurt_whole.negate(X.cuda()).sum().item() == -4
 
 
 def saved_on_cuda(thing):

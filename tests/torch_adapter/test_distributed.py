@@ -1,9 +1,31 @@
-"""One process over a file store, with Gloo on the loopback interface behind the rig's `mccl`."""
+"""Jobs over a file store, with Gloo on the loopback interface behind the rig's `mccl`."""
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+
+from tests.torch_adapter.helpers import python_on_musa
+
+JOB = """
+import sys
+import torch
+import torch.distributed as dist
+
+def work(rank, store):
+    torch.cuda.set_device(rank)
+    dist.init_process_group("nccl", init_method=f"file://{store}", rank=rank, world_size=2)
+    x, total = (torch.tensor([[rank + 1.0]]).cuda() for _ in range(2))
+    dist.all_reduce(total)
+    layer = torch.nn.Linear(1, 1, bias=False).cuda()
+    model = torch.nn.parallel.DistributedDataParallel(layer)
+    model(x).sum().backward()
+    sys.stdout.write(f"{total.device} {total.item()} {layer.weight.grad.item()}\\n")
+    dist.destroy_process_group()
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work, (sys.argv[1],), 2)
+"""
 
 
 @pytest.fixture
@@ -23,7 +45,7 @@ def test_nccl_means_the_backends_collectives(start, asked, used):
     assert dist.get_backend() == dist.get_backend(dist.new_group([0], None, asked)) == used
     total = torch.ones(1)
     dist.all_reduce(total)
-    assert total.item() == 1 and dist.is_nccl_available()
+    assert total.item() == 1 and dist.is_nccl_available() and dist.is_backend_available("nccl")
 
 
 def test_a_mesh_is_on_the_backend(start):
@@ -38,3 +60,13 @@ def test_a_mesh_takes_nccl_for_one_dimension(start):
     start("gloo")
     mesh = init_device_mesh("cuda", (1, 1), backend_override={1: "nccl"})
     assert dist.get_backend(mesh.get_group(1)) == "mccl"
+
+
+def test_two_processes_reduce_and_average_their_gradients(tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
+    command = ["-m", "gpurt.torch", tmp_path / "job.py", tmp_path / "store"]
+    printed = python_on_musa(*command, env={"GLOO_SOCKET_IFNAME": "lo"})
+    assert sorted(line for line in printed.splitlines() if "musa" in line) == [
+        "musa:0 3.0 1.5",
+        "musa:1 3.0 1.5",
+    ]

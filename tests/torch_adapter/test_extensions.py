@@ -34,7 +34,7 @@ SHIFT = """
     #define ON_GPU(x) (x.is_cuda() && x.type() == c10::kCUDA)
     int shift(c10::Device device);
 """
-# pybind11 and torch/extension.h would take a minute to compile.
+# torch/extension.h is slow to compile, so only one test has it.
 MODULE = """
     #include <Python.h>
     #include "shift.h"
@@ -47,6 +47,18 @@ MODULE = """
       PyModule_AddIntConstant(module, "value", shift(c10::Device("musa:0")));
       return module;
     }
+"""
+BINDINGS = """
+    #include <torch/extension.h>
+    #include "shift.h"
+
+    torch::Tensor shifted(torch::Tensor x) {
+      TORCH_CHECK(x.is_cuda(), "x must be a CUDA tensor");
+      return x + torch::full({1}, shift(x.device()), torch::TensorOptions().device(torch::kCUDA));
+    }
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("shifted", &shifted); }
+    TORCH_LIBRARY(gpurt_whole_header, m) { m.def("shifted(Tensor x) -> Tensor"); }
+    TORCH_LIBRARY_IMPL(gpurt_whole_header, CUDA, m) { m.impl("shifted", &shifted); }
 """
 SETUP = """
     import os
@@ -104,6 +116,21 @@ def test_load_builds_for_musa_and_again_after_a_change(project, monkeypatch):
         sources = [textwrap.dedent(text) for text in (MODULE, KERNEL)]
         options = {"extra_include_paths": ["."], "extra_cuda_cflags": ["-DEXTRA=0"]}
         assert load_inline("inline", *sources, no_implicit_headers=True, **options).value == 37
+
+
+def test_an_extension_with_pytorchs_whole_header_takes_the_backends_tensors(project, monkeypatch):
+    from torch.utils.cpp_extension import load
+
+    folder, env = project
+    for name, value in (env | {"TORCH_EXTENSIONS_DIR": folder / "built"}).items():
+        monkeypatch.setenv(name, str(value))
+    (folder / "bindings.cpp").write_text(textwrap.dedent(BINDINGS))
+    sources = [str(folder / "bindings.cpp"), str(folder / "kernel.cu")]
+    module = load("whole", sources, extra_cflags=["-O0", "-g0"], extra_cuda_cflags=["-DEXTRA=0"])
+    x = torch.ones(1, device="cuda")
+    assert module.shifted(x).item() == torch.ops.gpurt_whole_header.shifted(x).item() == 38
+    with pytest.raises(RuntimeError, match="x must be a CUDA tensor"):
+        module.shifted(x.cpu())
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def is_initialized():
     return _initialized
 
 
-def is_bf16_supported():
+def is_bf16_supported(including_emulation=True):
     return True
 
 
@@ -179,7 +179,7 @@ memory_reserved = _recording("memory_reserved", lambda index: 300 + index)
 reset_peak_memory_stats = _recording("reset_peak_memory_stats")
 
 if torch.distributed.is_available():
-    # Gloo moves the data, so the collectives take CPU tensors.
+    # Gloo moves the data.
     torch.distributed.Backend.register_backend(
         "mccl", torch.distributed.ProcessGroupGloo, devices=["cpu", "musa"]
     )

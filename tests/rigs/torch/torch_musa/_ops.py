@@ -1,6 +1,7 @@
 """A `musa` tensor is host memory under another label, and the CPU's kernels compute with it."""
 
 import ctypes
+import warnings
 from functools import partial
 
 import torch
@@ -85,3 +86,10 @@ for _op in (aten.copy_.default, aten.convolution.default, aten.convolution_backw
     _aten.impl(_op, partial(_fallback, _op), "PrivateUse1")
 for _op in (aten.matmul.default, aten.linear.default):
     _aten.impl(_op, partial(_lowered, _op), "AutocastPrivateUse1")
+if torch.distributed.is_available():
+    _c10d = torch.library.Library("c10d", "IMPL")
+    for _name in ("allgather_", "allreduce_", "broadcast_"):
+        _op = getattr(torch.ops.c10d, _name).default
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # PyTorch's own kernel would hand Gloo the device's tensors
+            _c10d.impl(_op, partial(_fallback, _op), "PrivateUse1")
