@@ -36,8 +36,8 @@ html_show_copyright = False
 html_copy_source = False
 
 GUIDES = """
-    devices watching work interop profiling porting pytorch migrating toolchain translation installers wheels
-    simulation troubleshooting *
+    devices watching work kernels interop profiling porting pytorch migrating toolchain translation
+    installers wheels simulation troubleshooting *
 """
 # Each part of the sidebar names the pages that come first. A new page joins its part by the pattern.
 SIDEBAR = {
