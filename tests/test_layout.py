@@ -88,10 +88,13 @@ def is_absolute(source):
 
 
 def names_a_module_by_text(source):
-    """PyInstaller could not follow it. gpurt.torch may look up PyTorch's own modules so."""
+    """PyInstaller could not follow it. gpurt.torch may look up PyTorch's own modules so.
+
+    A frozen child is told its module, which the parent has imported.
+    """
     calls = {ast.unparse(node.func) for node in source.nodes if isinstance(node, ast.Call)}
     found = [call for call in calls if call.endswith(("__import__", "import_module"))]
-    return [] if source.name.startswith("gpurt.torch") else found
+    return [] if source.name.startswith(("gpurt.torch", "gpurt._probe.frozen")) else found
 
 
 def imports_late_without_the_lock(source):

@@ -3,7 +3,9 @@
 # ruff: noqa: F401
 
 from .._core.architecture import Architecture
+from .._probe.frozen import freeze_support
 from .._probe.probe import probe
+from .._report.builds import Build, Choice
 from .._report.machine import Machine
 from .._report.records import Finding, Gpu, PlatformReport, Wheel
 from .._selection.monitoring import least_busy as least_busy

@@ -28,8 +28,9 @@ _VALUES = """
 """.split()
 # These are the top level's alone.
 _MACHINE = """
-    Architecture Finding Gpu Machine PlatformReport Wheel architecture available_platforms collective_backend
-    device_for_local_rank least_busy local_rank platform probe resolve visibility_env
+    Architecture Build Choice Finding Gpu Machine PlatformReport Wheel architecture available_platforms
+    collective_backend device_for_local_rank freeze_support least_busy local_rank platform probe resolve
+    visibility_env
 """.split()
 _TYPES = """
     ArrayView BufferStats DeviceLike Kernel KernelAttributes MemoryInfo Module PlatformModule StreamLike

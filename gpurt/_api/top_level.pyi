@@ -5,7 +5,10 @@ from .._core.architecture import Architecture as Architecture
 from .._core.device_like import DeviceLike as DeviceLike
 from .._core.usage import GpuProcess as GpuProcess
 from .._core.usage import Usage as Usage
+from .._probe.frozen import freeze_support as freeze_support
 from .._probe.probe import probe as probe
+from .._report.builds import Build as Build
+from .._report.builds import Choice as Choice
 from .._report.machine import Machine as Machine
 from .._report.records import Finding as Finding
 from .._report.records import Gpu as Gpu

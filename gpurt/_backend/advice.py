@@ -1,13 +1,21 @@
 """What a driver's status or a vendor's variable usually means, and what a person can do about it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from .._core.failure import Failure
+from .._system import WINDOWS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .vendor import Vendor
+
+SYSTEM_LOG = "the System log in `eventvwr.msc`" if WINDOWS else "the kernel's log"
 
 FREE_MEMORY = "Free memory on the device, or stop other programs that use it."
 FREE_HOST_MEMORY = "The host could not pin that much: free pinned buffers, or other memory of the host."
 BAD_IMAGE = "The image is damaged, or is not one that this platform loads."
-REINSTALL = "Reinstall or update the GPU driver, and see the kernel's log."
+REINSTALL = f"Reinstall or update the GPU driver, and see {SYSTEM_LOG}."
+RESTART_WINDOWS = "Restart Windows. If that does not help, reinstall the graphics driver."
 UNSET = "Unset it, unless that is what you want."
 
 
@@ -18,13 +26,31 @@ class Advice:
     by_operation: Mapping[tuple[str, int], str] = {}
     sees_none: str  # for a GPU that the OS shows as usable and the driver does not list
     variables: tuple[tuple[str, str, str], ...] = ()  # masks aside: a name, a severity, and what it does
+    # Statuses of a failed start: those that the OS may explain better, and those of a version mismatch.
+    vague: tuple[int, ...] = ()
+    of_mismatch: tuple[int, ...] = ()
+    arch_variable: str | None = None  # one that changes the architecture that the driver reports
+    builds_bring_library = False  # programs usually come with their own copy
+    lists_discrete_first = False
 
     def remedy(self, status: int, operation: str = "", *, starting: bool = False) -> str:
         """It may be empty, but a failed start always gets one."""
         special = self.at_start.get(status) if starting else self.by_operation.get((operation, status))
         return special or self.by_status.get(status, REINSTALL if starting else "")
 
-    def on_variables(self, environ: Mapping[str, str]) -> Iterator[tuple[str, Failure]]:
+    def posing(
+        self, arch: str, reported: str | None, variables: Mapping[str, str], system: str
+    ) -> tuple[str, str | None]:
+        """The architecture whose code a GPU needs under `arch_variable`, and what to tell the user of it."""
+        return arch, None
+
+    def why_unlisted(self, vendor: "Vendor", names: Sequence[str]) -> Failure | None:
+        """A setting of the cards for which the driver lists only these devices. It may load a library."""
+        return None
+
+    def on_variables(
+        self, environ: Mapping[str, str], archs: Sequence[str] = ()
+    ) -> Iterator[tuple[str, Failure]]:
         """A severity and an explanation for each variable that is set. An "error" keeps the driver blind."""
         for variable, severity, effect in self.variables:
             if value := environ.get(variable):

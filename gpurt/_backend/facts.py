@@ -52,6 +52,17 @@ class Facts(ABC):
         """The architecture that a compiler's spelling runs on."""
         return spelling
 
+    def is_target(self, spelling: str) -> bool:
+        """Whether a build could hold such code. An architecture that is newer than gpurt may be named."""
+        known = next(self.architectures()).arch
+        prefix = known.rstrip("0123456789")
+        number = self.plain_arch(spelling).removeprefix(prefix)
+        return spelling.startswith(prefix) and number.isascii() and number[:1].isdigit() and number.isalnum()
+
+    def runs(self, arch: str, target: str) -> bool:
+        """Whether a GPU of this architecture runs code that was built for `target`."""
+        return arch == self.plain_arch(target)
+
     def uuid_bytes(self, digits: str) -> bytes:
         """The 16 bytes that the driver would give for a device with this 16-digit hexadecimal number."""
         return bytes.fromhex(digits * 2)

@@ -7,21 +7,32 @@ from abc import ABC, abstractmethod
 from .._core.failure import Failure
 from .._core.text import dotted
 from .._system.device_nodes import DeviceNodes
-from .._system.pci import DISPLAY, Card, render_nodes_by_address
+from .._system.pci import DISPLAY, Adapter, Card, render_nodes_by_address
+from .._system.sysroot import dotted_version
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from .._system.sysroot import Sysroot
     from .vendor import Vendor
+
+_DISABLED, _NO_DRIVER, _NEEDS_RESTART = 22, 28, 14  # Device Manager's codes
 
 
 class Scanner(ABC):
     kernel_drivers: tuple[str, ...]  # those that the vendor's library can use
-    install: str  # how to get one
+    install = ""  # how to get one
     pass_in: str  # how a container is given the GPU
     version_file: str | None = None  # where the module's version stands, if not in /sys/module
     pci_classes: tuple[int, ...] = (DISPLAY,)
     not_gpus: tuple[int, ...] = ()  # device ids
+    api_name = "API"  # of what `api_version` counts
+    first_linux: Mapping[
+        str, tuple[int, int]
+    ] = {}  # by architecture, for a driver that comes with the kernel
+    splits_cards = False  # into several devices, of which a mask may leave only some
+    memory_files: tuple[str, ...] = ()  # in a card's folder, with its video memory in bytes
 
     def __init__(self, vendor: Vendor) -> None:
         self.vendor = vendor
@@ -50,6 +61,70 @@ class Scanner(ABC):
         """Whether a library with this version in its file name goes with the kernel module."""
         return True
 
+    def library_remedy(self, environment: str | None) -> str | None:
+        """How a container or WSL gets the library, if not by installing it there as on any machine."""
+        return None
+
+    def is_declined(self) -> bool:
+        """Whether this container was started with none of the vendor's GPUs on purpose."""
+        return False
+
+    def api_of(self, module: tuple[int, ...], system: str) -> tuple[int, ...] | None:
+        """The least API version that comes with this kernel driver."""
+        return None
+
+    def needed_for(self, api: tuple[int, ...], system: str, environment: str | None) -> str:
+        """What must be installed to have this API version."""
+        return f"{self.api_name} {dotted(api)}"
+
+    def install_for(self, card: Card) -> str:
+        return self.install
+
+    def misfit(self, root: Sysroot, card: Card) -> Failure | None:
+        """Why the kernel's driver, as it is, cannot run this card."""
+        if card.driver or not self.first_linux:
+            return None
+        if "nomodeset" in (root.text("/proc/cmdline") or "").split():
+            remedy = "Take nomodeset off the kernel's command line, and reboot."
+            return Failure("no-kernel-driver", "nomodeset keeps the kernel's driver from it", remedy)
+        first = self.first_linux.get(card.arch or "", ())
+        running = dotted_version(root.text("/proc/sys/kernel/osrelease") or "")
+        if running and running < first:
+            remedy = f"Install Linux {dotted(first)} or later with its firmware, or a backported module."
+            return Failure("no-kernel-driver", f"Linux {dotted(running[:2])} is too old for it", remedy)
+        return None
+
+    def windows_driver(self, card: Card) -> str:
+        return f"the {self.vendor.platform.title} graphics driver"
+
+    def own_version(self, version: tuple[int, ...]) -> tuple[int, ...]:
+        """The vendor's own number for a Windows driver, from Device Manager's four."""
+        return version
+
+    def card_on_windows(self, adapter: Adapter) -> Card | None:
+        if adapter.device_id in self.not_gpus:
+            return None
+        card, problem = self.card(adapter.address, adapter.device_id), adapter.problem
+        card.driver = adapter.service
+        is_driven = (adapter.service or "").lower() not in ("", "basicdisplay") and problem != _NO_DRIVER
+        if is_driven:  # otherwise these are Microsoft's
+            card.name, card.total_memory = adapter.name, adapter.memory
+            card.version = adapter.version and self.own_version(adapter.version)
+        driver = self.windows_driver(card)
+        if problem == _DISABLED:
+            remedy = "Run `devmgmt.msc`, and enable it under Display adapters."
+            card.obstacle = Failure("device-disabled", "it is disabled in Device Manager (code 22)", remedy)
+        elif not is_driven:
+            cause = "it has only Microsoft's basic driver" if adapter.service else "it has no driver"
+            card.obstacle = Failure("no-kernel-driver", cause, f"Install {driver}.")
+        elif problem:
+            remedy = "Restart Windows." + f" If the code stays, reinstall {driver}." * (
+                problem != _NEEDS_RESTART
+            )
+            cause = f"Windows has stopped it, with code {problem} in Device Manager"
+            card.obstacle = Failure("device-problem", cause, remedy)
+        return card
+
     def version_text(self, version: tuple[int, ...]) -> str:
         return dotted(version)
 
@@ -77,13 +152,15 @@ class Scanner(ABC):
 
     def driven(self, root: Sysroot, cards: list[Card]) -> list[Card]:
         """The cards under the right kernel driver, with its version. The others get their obstacle."""
-        wanted, install = self.kernel_drivers, self.install
+        wanted = self.kernel_drivers
         versions: dict[str, tuple[int, ...] | None] = {}
         driven = []
         for card in cards:
+            install = self.install_for(card)
             if card.driver is None:
                 remedy = f"{install}. If it is installed, `dmesg` says why it did not take the card."
-                card.obstacle = Failure("no-kernel-driver", "no kernel driver is bound to it", remedy)
+                unbound = Failure("no-kernel-driver", "no kernel driver is bound to it", remedy)
+                card.obstacle = self.misfit(root, card) or unbound
             elif "vfio" in card.driver or card.driver in ("pci-stub", "pciback"):
                 cause = f"it is reserved for a virtual machine by {card.driver}"
                 card.obstacle = Failure(
@@ -92,13 +169,14 @@ class Scanner(ABC):
             elif card.driver not in wanted:
                 cause = f"its kernel driver is {card.driver}, and compute needs {' or '.join(wanted)}"
                 remedy = f"{install}. Then blacklist {card.driver} and reboot."
-                card.obstacle = Failure("wrong-kernel-driver", cause, remedy)
+                card.obstacle = self.misfit(root, card) or Failure("wrong-kernel-driver", cause, remedy)
             else:
                 if card.driver not in versions:
                     versions[card.driver] = root.version(f"/sys/module/{card.driver}/version") or (
                         root.version(self.version_file) if self.version_file else None
                     )
                 card.version = versions[card.driver]
+                card.obstacle = self.misfit(root, card)
                 driven.append(card)
         return driven
 

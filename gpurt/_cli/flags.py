@@ -1,11 +1,11 @@
 """`gpurt flags`: nvcc's flags as another platform's compiler wants them."""
 
 import argparse
-import shlex
 import sys
 
 from .._core.errors import Error
 from .._core.text import printable
+from .._system.shell import joined
 from ..toolchain import translate_flags
 
 
@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
     try:
         arguments, stray = parser.parse_known_args(argv[:end])
         if stray:
-            parser.error(f"put nvcc's flags after --, as in: --to hip -- {printable(shlex.join(stray))}")
+            parser.error(f"put nvcc's flags after --, as in: --to hip -- {printable(joined(stray))}")
     except SystemExit as exit_:
         return 2 if exit_.code else 0
     try:
@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
         print(printable(f"{kind}: {item.flag} ({item.reason})"), file=sys.stderr)
     for word in result.unknown:
         print(printable(f"unknown, passed on: {word}"), file=sys.stderr)
-    line = shlex.join(result.flags)
+    line = joined(result.flags)
     if sys.stdout.isatty():
         line = printable(line)
     elif hasattr(sys.stdout, "reconfigure"):  # a program needs the exact bytes, UTF-8 or not

@@ -13,6 +13,7 @@ from .._core.arguments import seconds
 from .._core.errors import Error
 from .._core.lazy import importing
 from .._core.text import printable
+from .._system.shell import is_closed_pipe
 from . import commands
 from .terminal import Terminal
 
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except OSError as error:
         _discard_output()
-        if isinstance(error, BrokenPipeError):
+        if is_closed_pipe(error):
             return _PIPE_CLOSED
         return _complain(error, 1)
     finally:
@@ -50,7 +51,7 @@ def _run(arguments: list[str]) -> int:
             return _flags(rest[1:])
         parser = _parser()
         options = parser.parse_args(rest)
-        if options.command in ("wheel", "flags") and "json" in options:
+        if options.command == "flags" and "json" in options:
             parser.error(f"--json does not go with {options.command}")
         if options.command == "top":
             with importing:
@@ -58,7 +59,7 @@ def _run(arguments: list[str]) -> int:
 
             return top(once=options.once, interval=options.interval, as_json="json" in options)
         if options.command == "wheel":
-            return commands.wheel(options.release)
+            return commands.wheel(options.release, options.python, as_json="json" in options)
         return (commands.doctor if options.command == "doctor" else commands.devices)(
             as_json="json" in options
         )
@@ -141,6 +142,18 @@ def _parser() -> _Parser:
     wheel = add("wheel", "print the index URL of the PyTorch build that fits", _shared_options())
     wheel.add_argument(
         "release", metavar="VERSION", nargs="?", help="a PyTorch release (default: the newest that fits)"
+    )
+    wheel.add_argument(
+        "--python",
+        metavar="X.Y",
+        default=None,
+        help="the Python to install into (default with no VERSION: this one)",
+    )
+    wheel.add_argument(
+        "--json",
+        action="store_true",
+        default=argparse.SUPPRESS,
+        help="print the whole choice, with pip's requirement",
     )
     top = add("top", "watch every GPU's load, memory and processes; q quits", _shared_options())
     top.add_argument("--once", action="store_true", default=False, help="print one sample, as in a pipe")

@@ -7,6 +7,7 @@ from .platforms import Platform, accepted_names, find
 
 PURE = "GPURT_PURE"
 SIMULATE = "GPURT_SIMULATE"
+PLATFORM = "GPURT_PLATFORM"
 
 
 def simulation() -> str:
@@ -46,7 +47,7 @@ def library(platform: Platform) -> str:
 
 
 def platform_as_typed() -> str:
-    return os.environ.get("GPURT_PLATFORM", "").strip()
+    return os.environ.get(PLATFORM, "").strip()
 
 
 def forced_platform() -> str | None:

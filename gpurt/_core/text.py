@@ -5,12 +5,28 @@ import warnings
 
 from . import PACKAGE
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+MAX_LISTED = 8
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that the text cannot drive a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def clipped(text: str, most: int = 80) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def some(texts: "Iterable[str]", separator: str = ", ", most: int = MAX_LISTED) -> str:
+    """Each text once, and no more of them than a person would read."""
+    listed = list(dict.fromkeys(texts))
+    return separator.join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 
 def dotted(version: tuple[int, ...]) -> str:

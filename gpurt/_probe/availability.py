@@ -16,6 +16,7 @@ from .._runtime.devices.registry import runtime_for
 from .._runtime.devices.runtime import Runtime
 from .._scan.obstacles import version_mismatch
 from .._scan.scan import Scan
+from .._system.pci import PCI_DEVICES
 from . import libraries
 from .driver_report import ask_here
 from .sources import ask_in_children, explained, mask_verdict, simulated_machine
@@ -43,10 +44,7 @@ def status(platform: Platform, *, verify: bool = False, timeout: float = 30) -> 
     timeout = seconds(timeout)
     runtime = runtime_for(platform)
     if runtime.settled:
-        try:
-            return "ok" if runtime.start() else "no-device"
-        except Error:
-            return "error"
+        return _started_here(runtime)
     answers = _answers_now(runtime)
     if answers.report is None:
         if verify not in answers.guesses:
@@ -59,7 +57,18 @@ def status(platform: Platform, *, verify: bool = False, timeout: float = 30) -> 
     if runtime.open() is None:  # nobody could be asked, so the library and the OS have to do
         return "no-library"
     scan = Scan(runtime.vendor)
-    return "ok" if scan.usable(runtime.vendor) else "skipped" if scan.blind else "no-device"
+    if scan.usable(runtime.vendor):
+        return "ok"
+    if not scan.misses(runtime.vendor) and (scan.cards_of(runtime.vendor) or scan.root.exists(PCI_DEVICES)):
+        return "no-device"
+    return _started_here(runtime)  # the OS shows nothing either, so this is the only way to know
+
+
+def _started_here(runtime: Runtime) -> str:
+    try:
+        return "ok" if runtime.start() else "no-device"
+    except Error:
+        return "error"
 
 
 def report(platform: Platform, *, timeout: float = 30) -> PlatformReport:

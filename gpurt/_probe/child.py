@@ -97,7 +97,7 @@ class _Child:
         if self.process is None:
             return failed("skipped", Failure("driver-not-asked", self._not_started))
         latest = _latest_answer(self._answer)
-        if latest and latest.status != "crashed":
+        if latest and (latest.status != "crashed" or latest._failure):
             return latest
         code = self.process.poll()
         if code is None:

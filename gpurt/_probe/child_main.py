@@ -11,7 +11,7 @@ from .._core.platforms import PLATFORMS
 from .._report.records import PlatformReport, failed
 from .._runtime.devices.registry import runtime_for
 from .._system import native
-from .._system.own_life import limit_own_life
+from .._system.own_life import is_fault, limit_own_life
 from .driver_report import ask_here, one_line
 
 MARKER = b"gpurt-answer "
@@ -31,16 +31,22 @@ def main(name: str, seconds: str, loaded_in_parent: str, *search_path: str) -> N
 
     send(PlatformReport("crashed"))
     limit_own_life(float(seconds))
+    library = None
     try:
         runtime = runtime_for(PLATFORMS[name])
         # Import all that is needed while the path holds only Python's own folders.
-        runtime.vendor.driver, runtime.vendor.facts  # noqa: B018
+        runtime.vendor.driver, runtime.vendor.facts, runtime.vendor.advice, runtime.vendor.masks  # noqa: B018
         _load_the_parents_copy(loaded_in_parent)
         sys.path += search_path  # the loader looks for wheels there
         if driver := runtime.open():
-            send(PlatformReport("crashed", library=one_line(driver.library_path())))
+            library = one_line(driver.library_path())
+            send(PlatformReport("crashed", library))
         send(ask_here(runtime), LAST)
     except Exception as error:
+        if is_fault(error):
+            cause = f"the driver faulted ({one_line(error)})"
+            send(failed("crashed", Failure("driver-crashed", cause), library), LAST)
+            os._exit(0)
         send(
             failed("error", Failure("driver-error", f"gpurt failed while asking: {one_line(repr(error))}")),
             LAST,

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from .._backend.advice import REINSTALL
+from .._backend.advice import REINSTALL, SYSTEM_LOG
 from .._backend.masks import MaskVerdict
 from .._backend.vendor import Vendor
 from .._core import settings
 from .._core.failure import Failure
-from .._core.platforms import PLATFORMS, Platform
-from .._core.text import printable
+from .._core.platforms import Platform
+from .._core.text import printable, some
 from .._report.records import SEVERITIES, Finding, Gpu, PlatformReport, as_finding
 from .._scan.obstacles import version_mismatch, wsl_obstacle
 from .._scan.scan import Scan
+from .._system import WINDOWS
 from .._system.pci import Card
+from .._system.shell import setting
 from .._vendors import VENDORS
 from .sources import mask_verdict
 from .variables import selection_findings, sysroot_findings, variable_findings
 
-_WAIT_LONGER = "Try `gpurt.probe(timeout=120)`. If it still hangs, see `dmesg` and reboot."
+_WAIT_LONGER = f"Try `gpurt.probe(timeout=120)`. If it still hangs, see {SYSTEM_LOG} and reboot."
 _NOT_GIVEN = ("node-missing", "node-withheld")
 
 
@@ -25,25 +27,38 @@ def diagnose(
     scan: Scan, gpus: Sequence[Gpu], reports: Mapping[str, PlatformReport], better_copies: Mapping[str, str]
 ) -> tuple[Finding, ...]:
     """All findings. `better_copies` has libraries that work where the chosen fail."""
-    working = {
-        PLATFORMS[name].vendor for name, report in reports.items() if report.status in ("ok", "skipped")
-    }
-    has_discrete = any(gpu.usable and not gpu.integrated and gpu.vendor in working for gpu in gpus)
     found = [*sysroot_findings(), *selection_findings(reports)]
-    for name, vendor in VENDORS.items():
-        report = reports[name]
-        found += _PlatformDoctor(vendor, scan, gpus, report, has_discrete).findings(better_copies.get(name))
-        if report.library or scan.cards_of(vendor):
-            found += variable_findings(vendor)
-    if scan.environment == "wsl" and not working and not gpus:
-        cause = "this is WSL, where only a vendor's library can list GPUs, and none did"
-        advice = "Install the GPU's driver in Windows; for AMD and Intel, also their runtime inside WSL."
-        found.append(Finding("warning", "wsl-no-gpu", cause, advice))
+    doctors = [_PlatformDoctor(vendor, scan, gpus, reports[name]) for name, vendor in VENDORS.items()]
+    for doctor in sorted(doctors, key=lambda doctor: all(card.integrated for card in doctor.cards)):
+        found += doctor.findings(better_copies.get(doctor.platform.name))
+    if not gpus and not any(each.severity == "error" for each in found):
+        found += _of_unseen_gpus(scan, reports)
     if skipped := dict(scan.root.skipped):
-        files = _some(f"{path} ({what})" for path, what in skipped.items())
+        files = some(f"{path} ({what})" for path, what in skipped.items())
         advice = "A GPU or a fact may be missing from this report: check those files."
         found.append(Finding("warning", "unreadable-file", f"the scan skipped {files}", advice))
     return gravest_first(found)
+
+
+def _of_unseen_gpus(scan: Scan, reports: Mapping[str, PlatformReport]) -> Iterator[Finding]:
+    """Where a GPU may be there, though nothing tells whose."""
+    root = scan.root
+    if any(report.status in ("ok", "skipped") for report in reports.values()):
+        return
+    names = some(vendor.driver.library_spec.linux_names[0] for vendor in VENDORS.values())
+    cause = f"only a vendor's library ({names}) can list GPUs, and none did"
+    if scan.environment == "wsl":
+        advice = "Install the GPU's driver in Windows; for AMD and Intel, also their runtime inside WSL."
+        if root.container():
+            advice += " Give a container `--gpus all`, or `--device /dev/dxg -v /usr/lib/wsl:/usr/lib/wsl`."
+        yield Finding("warning", "wsl-no-gpu", f"this is WSL, where {cause}", advice)
+    elif not root.exists("/sys/class/drm") and any(
+        name.startswith("renderD") for name in root.entries("/dev/dri")
+    ):
+        advice = "Install the GPU's runtime inside the sandbox, or let it see /sys."
+        yield Finding(
+            "warning", "library-missing", f"/dev/dri has a GPU, but with /sys hidden {cause}", advice
+        )
 
 
 def gravest_first(found: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -72,86 +87,146 @@ def mask_findings(
     ]
 
 
-def _some(texts: Iterable[str], separator: str = ", ", most: int = 8) -> str:
-    listed = list(dict.fromkeys(texts))
-    return separator.join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+def _is_meant_for_others(card: Card) -> bool:
+    return card.obstacle is not None and card.obstacle.kind in (*_NOT_GIVEN, "passthrough")
 
 
 class _PlatformDoctor:
-    def __init__(
-        self, vendor: Vendor, scan: Scan, gpus: Sequence[Gpu], report: PlatformReport, has_discrete: bool
-    ) -> None:
+    """It looks from the kernel's driver upwards. A fault explains those above it, so they go unsaid."""
+
+    def __init__(self, vendor: Vendor, scan: Scan, gpus: Sequence[Gpu], report: PlatformReport) -> None:
         self.platform = vendor.platform
         self.vendor, self.scan, self.gpus, self.report = vendor, scan, gpus, report
-        self.has_discrete = has_discrete  # a discrete GPU works, of any vendor
         self.cards = scan.cards_of(vendor)
         self.usable = scan.usable(vendor)
         self.listed = {device.pci_bus_id for device in report.devices}
+        self.container = scan.root.container()
+        self.has_usable_discrete = any(gpu.usable and not gpu.integrated for gpu in gpus)
 
-    def findings(self, better_copy: str | None) -> Iterator[Finding]:
-        status, failure = self.report.status, self.report._failure
-        yield from self._of_cards()
-        masked = mask_findings(self.platform, mask_verdict(self.vendor, self.scan), self.gpus, self.report)
-        for finding in masked:
-            yield finding._replace(severity="info") if self._severity(self.cards) == "info" else finding
-        if mismatch := version_mismatch(self.vendor, self.scan, self.report.library):
-            yield as_finding("info" if status == "ok" else "error", mismatch)
-        if failure is None:
-            if not masked and 0 < len(self.report.devices) < len(self.usable) and None not in self.listed:
-                left_out = [card for card in self.usable if card.address not in self.listed]
-                cause = f"{self._name(left_out)}: usable, but not among the driver's devices"
-                yield Finding("warning", "device-not-listed", cause, self.vendor.advice.sees_none)
-        elif status == "no-library":
-            yield from self._of_library(failure)
-        elif status == "skipped":
-            cause = f"{self.platform.title}'s driver was not asked: {failure.cause}"
-            yield Finding("warning", failure.kind, cause, "Run `gpurt doctor` with a regular Python.")
-        elif status != "no-device":
-            yield self._of_failure(failure)
-        elif not any(finding.severity == "error" for finding in masked):
-            yield from self._of_empty_driver(failure)
+    def findings(self, better_copy: str | None) -> list[Finding]:
+        vendor, report = self.vendor, self.report
+        found = list(self._of_cards({card: card.obstacle for card in self.cards}))
+        masked = mask_findings(self.platform, mask_verdict(vendor, self.scan), self.gpus, report)
+        found += [each._replace(severity="info") if self._is_idle(self.cards) else each for each in masked]
+        if report.library or self.cards:
+            found += variable_findings(vendor, [card.arch for card in self.usable if card.arch])
+        if self.cards and not self.usable and not report.devices:
+            return found + list(self._behind_blocked_cards())
+        is_hidden = any(each.code in ("mask-hides-all", "bad-variable") for each in found)
+        if not (is_hidden and report.status == "no-device"):
+            found += self._of_driver(is_masked=bool(masked))
         if better_copy:
-            cause = f"{self.report.library} is found first and does not work, but {better_copy} does"
+            cause = f"{report.library} is found first and does not work, but {better_copy} does"
             variable = settings.library_variable(self.platform)
             advice = f"Set {variable}={better_copy}, or remove the other copy."
-            yield Finding("warning", "wrong-library", cause, advice)
+            if WINDOWS:
+                advice = (
+                    f"Run `{setting(variable, better_copy)}` and open a new window, or remove the other copy."
+                )
+            found.append(Finding("warning", "wrong-library", cause, advice))
+        return found
 
     def _name(self, cards: Sequence[Card]) -> str:
-        names = _some(card.address or card.name or "(no address)" for card in cards)
-        return f"{self.platform.title} GPU{'s' * (len(cards) > 1)} {names}"
+        names = some(card.address or card.name or "(no address)" for card in cards)
+        return f"{self.platform.title} GPU{'s' * (len(cards) > 1)} {names}".rstrip()
+
+    def _is_idle(self, cards: Sequence[Card]) -> bool:
+        """An integrated GPU beside a discrete card is how most desktops and laptops are."""
+        has_discrete = self.has_usable_discrete or any(
+            not (card.integrated or _is_meant_for_others(card)) for card in self.scan.cards
+        )
+        return has_discrete and bool(cards) and all(card.integrated for card in cards)
 
     def _severity(self, cards: Sequence[Card]) -> str:
-        """An idle integrated GPU beside a working card is how most desktops and laptops are."""
-        return "info" if self.has_discrete and cards and all(card.integrated for card in cards) else "error"
+        return "info" if self._is_idle(cards) else "error"
 
-    def _of_cards(self) -> Iterator[Finding]:
-        failing = self.report.status in ("no-device", "error")
-        groups: dict[tuple[str, str], list[tuple[Card, Failure]]] = {}
-        for card in self.cards:
-            if obstacle := card.obstacle or (card.doubt if failing else None):
-                groups.setdefault((obstacle.kind, obstacle.remedy), []).append((card, obstacle))
-        for (code, advice), members in groups.items():
-            cards = [card for card, _ in members]
+    def _is_left_out_on_purpose(self, card: Card) -> bool:
+        """As a container or a job that was given its share leaves the rest."""
+        kind = card.obstacle and card.obstacle.kind
+        if self.container and self.has_usable_discrete:
+            return kind not in (None, "node-permission")
+        return kind in _NOT_GIVEN and bool(
+            self.usable or (self.container and self.vendor.scanner.is_declined())
+        )
+
+    def _of_cards(self, obstacles: Mapping[Card, Failure | None]) -> Iterator[Finding]:
+        groups: dict[tuple[str, str], dict[Card, str]] = {}
+        for card, obstacle in obstacles.items():
+            if obstacle:
+                groups.setdefault((obstacle.kind, obstacle.remedy), {})[card] = obstacle.cause
+        for (code, advice), causes in groups.items():
+            cards = list(causes)
             severity = self._severity(cards)
-            if code in _NOT_GIVEN and self.usable and not failing:
-                severity = "info"  # a container or a job that was given its share
+            if all(map(self._is_left_out_on_purpose, cards)):
+                severity = "info"
             elif severity == "error" and all(card.address and card.address in self.listed for card in cards):
                 severity = "warning"  # the driver has the last word
-            causes = _some((obstacle.cause for _, obstacle in members), "; ", 3)
-            yield Finding(severity, code, f"{self._name(cards)}: {causes}", advice)
+            yield Finding(severity, code, f"{self._name(cards)}: {some(causes.values(), '; ', 3)}", advice)
+
+    def _behind_blocked_cards(self) -> Iterator[Finding]:
+        """What will still be wrong once the cards are reached. The rest follows from their obstacles."""
+        failure = self.report._failure
+        only_locked = all(card.obstacle and card.obstacle.kind == "node-permission" for card in self.cards)
+        if failure and self.report.status == "no-library" and only_locked:
+            yield from self._of_library(failure)
+
+    def _of_driver(self, *, is_masked: bool) -> Iterator[Finding]:
+        report, advice, failure = self.report, self.vendor.advice, self.report._failure
+        code = failure and failure.code
+        is_vague = report.status != "ok" and (not code or code in advice.vague)
+        mismatch = version_mismatch(self.vendor, self.scan, report.library)
+        is_mig = failure is not None and failure.kind == "mig-mode"
+        if mismatch and not is_mig and (is_vague or code in advice.of_mismatch):
+            yield as_finding("error", mismatch)
+            return
+        if mismatch:
+            yield as_finding("info", mismatch)
+        doubts: dict[Card, Failure | None] = {}
+        if report.status in ("no-device", "error") and is_vague and not is_mig:
+            doubts = {card: card.doubt for card in self.usable}
+            yield from self._of_cards(doubts)
+        if failure is None:
+            if not is_masked and 0 < len(report.devices) < len(self.usable) and None not in self.listed:
+                left_out = [card for card in self.usable if card.address not in self.listed]
+                cause = f"{self._name(left_out)}: usable, but not among the driver's devices"
+                yield Finding("warning", "device-not-listed", cause, advice.sees_none)
+        elif report.status == "no-library":
+            yield from self._of_library(failure)
+        elif report.status == "skipped":
+            cause = f"{self.platform.title}'s driver was not asked: {failure.cause}"
+            remedy = (
+                "In a frozen program, call `gpurt.freeze_support()` first. Or run `gpurt doctor` with Python."
+            )
+            yield Finding("warning", failure.kind, cause, remedy)
+        elif is_mig:
+            cause = f"{self.platform.title}: {failure.cause}"
+            yield Finding("info" if report.devices else "error", failure.kind, cause, failure.remedy)
+        elif report.status == "no-device":
+            yield from self._of_empty_driver(failure)
+        elif not (doubts and all(doubts.values())):
+            yield self._of_failure(failure)
+
+    def _has_unseen_gpu(self) -> bool:
+        return not self.cards and self.vendor.scanner.has_hidden_gpus(self.scan.root)
 
     def _of_library(self, failure: Failure) -> Iterator[Finding]:
-        if self.cards or failure.kind == "library-unusable":
-            yield Finding(
-                self._severity(self.cards) if self.cards else "warning",
-                failure.kind,
-                f"{self._name(self.cards) if self.cards else self.platform.title}: {failure.cause}",
-                failure.remedy or "Install the vendor's driver.",
-            )
+        has_gpu = self.cards or self._has_unseen_gpu()
+        if not has_gpu and failure.kind == "library-missing":
+            return
+        # Only a sandbox shows a GPU's nodes and hides its bus.
+        place = self.container or (
+            "wsl" if self.scan.environment == "wsl" else None if self.cards else "docker"
+        )
+        remedy = failure.remedy or "Install the vendor's driver."
+        if not settings.library(self.platform) and has_gpu and place:
+            remedy = self.vendor.scanner.library_remedy(place) or f"It does not come from the host. {remedy}"
+        subject = self._name(self.cards) if has_gpu else self.platform.title
+        severity = self._severity(self.cards) if has_gpu else "warning"
+        yield Finding(severity, failure.kind, f"{subject}: {failure.cause}", remedy)
 
     def _of_failure(self, failure: Failure) -> Finding:
         cause = f"{self.platform.title}: {failure.cause}"
-        if self.report.library and not failure.call:  # the cause of a failed call names its library
+        if self.report.library and self.report.library not in cause:
             cause += f" (in {self.report.library})"
         remedy = _WAIT_LONGER if self.report.status == "timeout" else failure.remedy or REINSTALL
         return Finding(self._severity(self.cards), failure.kind, cause, remedy)
@@ -160,7 +235,10 @@ class _PlatformDoctor:
         if obstacle := wsl_obstacle(self.vendor, self.scan):
             severity = "error" if obstacle.kind == "node-permission" else "info" if self.gpus else "warning"
             yield as_finding(severity, obstacle)
-        if cards := [card for card in self.usable if not card.doubt]:
+        cards = [card for card in self.usable if not card.doubt]
+        if cards or (
+            self._has_unseen_gpu() and not obstacle and not mask_verdict(self.vendor, self.scan).explanation
+        ):
             cause, remedy = failure.cause, failure.remedy
             if not remedy:
                 cause = f"usable, but {self.report.library} sees no device: {cause}"

@@ -10,14 +10,14 @@ from .._report.machine import Machine
 from .._report.records import Gpu, PlatformReport, with_places
 from .._runtime.devices.registry import runtime_for
 from .._scan.scan import Scan
-from .._system import native
+from .._system import host, native
 from .._system.pci import Card
 from .._vendors import VENDORS
 from . import libraries
 from .driver_report import ask_here
 from .findings import diagnose, gravest_first, mask_findings
 from .sources import ask_in_children, explained, mask_verdict, simulated_machine
-from .variables import selection_findings
+from .variables import build_variables, selection_findings
 
 _MAX_OTHER_COPIES = 3
 _SECONDS_FOR_ANOTHER_TRY = 0.5
@@ -56,7 +56,15 @@ def probe(*, timeout: float = 30, drivers: bool = True) -> Machine:
             _complete(gpus, vendor, scan, unmasked.get(name, reports[name]))
     findings = diagnose(scan, gpus, reports, better_copies)
     reports = {name: explained(VENDORS[name], scan, report) for name, report in reports.items()}
-    return Machine(tuple(gpus), reports, findings, scan.system, native.cpu_name(), scan.environment)
+    machine = Machine(tuple(gpus), reports, findings, scan.system, native.cpu_name(), scan.environment)
+    libc, libc_version = host.libc()
+    return machine._replace(
+        _scanned=scan.is_complete,
+        _libc=libc,
+        _libc_version=libc_version,
+        _macos_version=host.macos_version(),
+        _variables=tuple(build_variables().items()),
+    )
 
 
 def _as_gpu(card: Card) -> Gpu:
@@ -70,6 +78,8 @@ def _as_gpu(card: Card) -> Gpu:
         kernel_driver=card.driver,
         kernel_driver_version=card.version,
         numa_node=card.numa_node,
+        total_memory=card.total_memory,
+        cpu_affinity=card.cpu_affinity,
     )
 
 
@@ -79,7 +89,10 @@ def _with_variable_findings(machine: Machine) -> Machine:
         count = sum(gpu.vendor == vendor.platform.vendor for gpu in machine.gpus)
         verdict = vendor.masks.verdict(os.environ, count or None)
         found += mask_findings(vendor.platform, verdict, machine.gpus, machine.platforms[name])
-    return machine._replace(findings=gravest_first([*found, *machine.findings]))
+    variables = dict(machine._variables) | build_variables()
+    return machine._replace(
+        findings=gravest_first([*found, *machine.findings]), _variables=tuple(variables.items())
+    )
 
 
 def _ask_drivers(scan: Scan, deadline: float) -> tuple[dict[str, PlatformReport], dict[str, PlatformReport]]:
@@ -134,7 +147,7 @@ def _try_other_copies(scan: Scan, reports: dict[str, PlatformReport], deadline: 
 
 
 def _complete(gpus: list[Gpu], vendor: Vendor, scan: Scan, report: PlatformReport) -> None:
-    """Add what only the driver knows: GPUs that the scan cannot see, and a new card's architecture."""
+    """Add what only the driver knows: GPUs out of the scan's sight, new architectures, and memory."""
     platform = vendor.platform
     if scan.misses(vendor):
         driver = "dxgkrnl" if scan.environment == "wsl" else None
@@ -142,7 +155,15 @@ def _complete(gpus: list[Gpu], vendor: Vendor, scan: Scan, report: PlatformRepor
             Gpu(platform.vendor, device.pci_bus_id, device.name, device.arch, device.integrated, True, driver)
             for device in report.devices
         ]
+    memory: dict[int, list[int | None]] = {}
     for device, place in with_places(platform, report.devices, gpus):
         if place is not None and gpus[place].arch is None:
             integrated = gpus[place].integrated or device.integrated
             gpus[place] = gpus[place]._replace(arch=device.arch, integrated=integrated)
+        if place is not None and not (
+            gpus[place].total_memory or device.integrated or " MIG " in device.name
+        ):
+            memory.setdefault(place, []).append(device.total_memory)
+    for place, sizes in memory.items():
+        if all(sizes) and not (vendor.scanner.splits_cards and mask_verdict(vendor, scan).explanation):
+            gpus[place] = gpus[place]._replace(total_memory=sum(filter(None, sizes)))

@@ -1,17 +1,27 @@
 """Findings about environment variables, other than masks, that change what is reported."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from .._backend.advice import UNSET
 from .._backend.vendor import Vendor
 from .._core import settings
 from .._core.platforms import accepted_names, find
+from .._core.text import printable
 from .._report.records import Finding, PlatformReport, as_finding
+from .._vendors import VENDORS
 
 
-def variable_findings(vendor: Vendor) -> Iterator[Finding]:
-    for severity, failure in vendor.advice.on_variables(os.environ):
+def build_variables() -> dict[str, str]:
+    """Those of this process's variables that bear on the choice of a build."""
+    starts = tuple(filter(None, (vendor.advice.arch_variable for vendor in VENDORS.values())))
+    found = {name: value for name, value in os.environ.items() if name.startswith(starts)}
+    found[settings.PLATFORM] = settings.platform_as_typed()
+    return {printable(name): printable(value) for name, value in sorted(found.items()) if value}
+
+
+def variable_findings(vendor: Vendor, archs: Sequence[str]) -> Iterator[Finding]:
+    for severity, failure in vendor.advice.on_variables(os.environ, archs):
         yield as_finding(severity, failure)
 
 

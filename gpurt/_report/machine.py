@@ -10,9 +10,10 @@ from .._core.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Mapping
     from typing import Any
 
+    from .builds import Build, Choice
     from .records import Finding, Gpu, PlatformReport, Wheel
 
 
@@ -34,6 +35,11 @@ class Machine(Record):
     _cpu: str = "x86_64"  # or "aarch64"
     _environment: str | None = None  # "wsl" or "jetson"
     _simulated: str | None = None  # the simulated machine's name
+    _scanned: bool | None = None  # whether the OS could show every GPU; older reports do not say
+    _libc: str | None = None  # "glibc" or "musl"
+    _libc_version: tuple[int, ...] | None = None
+    _macos_version: tuple[int, ...] | None = None
+    _variables: tuple[tuple[str, str], ...] = ()  # those that bear on the choice of a build
 
     if not TYPE_CHECKING:  # type checkers keep the signature that the fields give
 
@@ -45,27 +51,85 @@ class Machine(Record):
                 findings=tuple(self.findings),
             )
 
-    def torch_wheel(self, version: str | None = None) -> Wheel:
+    @property
+    def system(self) -> str:
+        """The operating system: "linux", "windows" or "darwin".
+
+        Example:
+            >>> gpurt.probe(drivers=False).system
+            'linux'
+        """
+        return self._system
+
+    @property
+    def cpu(self) -> str:
+        """The processor that Python runs on: "x86_64", "aarch64", or the system's own name for another.
+
+        Example:
+            >>> with gpurt.testing.simulate("orin"):
+            ...     gpurt.probe().cpu
+            'aarch64'
+        """
+        return self._cpu
+
+    @property
+    def environment(self) -> str | None:
+        """A special kind of Linux, "wsl" or "jetson"; otherwise `None`.
+
+        Example:
+            >>> with gpurt.testing.simulate("orin"):
+            ...     gpurt.probe().environment
+            'jetson'
+        """
+        return self._environment
+
+    def choose(self, builds: Iterable[Build]) -> Choice:
+        """Choose the first of a program's builds that fits this machine's GPUs and drivers.
+
+        A build for an integrated GPU gives way to one that fits a discrete card. A "cpu" build always fits.
+
+        Args:
+            builds: The builds for this `system` and `cpu`, the best first.
+
+        Raises:
+            TypeError: Something other than a `Build` is among them.
+
+        Example:
+            >>> builds = [gpurt.Build("new", "cuda", ["sm_80"]), gpurt.Build("old", "cuda", ["compute_50"])]
+            >>> with gpurt.testing.simulate("v100"):
+            ...     gpurt.probe().choose(builds).build.name
+            'old'
+        """
+        with importing:
+            from .fitting import choose
+
+        return choose(self, builds)
+
+    def torch_wheel(self, version: str | None = None, *, python: str | None = None) -> Wheel:
         """Choose the PyTorch build that fits this machine.
 
         Args:
             version: A release such as "2.14"; by default, the newest known one that fits.
+            python: The Python to install into, such as "3.10". With neither argument it is this one, unless
+                the program is frozen.
 
         Returns:
-            The choice and its reasons. If nothing fits, its `variant` and `index_url` are `None`.
+            The choice and its reasons. If nothing fits, `variant`, `index_url` and `requirement` are `None`.
 
         Raises:
-            TypeError: The version is not text.
+            TypeError: A version is not text.
+            ValueError: `python` is not a version.
 
         Example:
             >>> with gpurt.testing.simulate("v100"):
-            ...     gpurt.probe().torch_wheel("2.14").index_url
-            'https://download.pytorch.org/whl/cu126'
+            ...     wheel = gpurt.probe().torch_wheel(python="3.12")
+            >>> wheel.requirement, wheel.index_url
+            ('torch==2.14.*', 'https://download.pytorch.org/whl/cu126')
         """
         with importing:
             from .wheels import choose
 
-        return choose(self, version)
+        return choose(self, version, python)
 
     def to_json(self) -> str:
         """Write the machine report. It holds no host name, user name, home folder or device UUID.

@@ -13,6 +13,7 @@ from .._core.platforms import PLATFORMS
 from .._core.properties import Properties
 from .._core.record import Record
 from .._core.text import printable
+from .._system.pci import MAX_PROCESSORS
 from .records import FORMAT, SEVERITIES, STATUSES, Finding, Gpu, PlatformReport
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ MAX_SIZE = 16 << 20
 _MAX_DEPTH = 64
 _MAX_ITEMS = 4096
 _MAX_TEXT = 1 << 16
+_OPENING = re.compile(r'(?:^|(?<=\r))[ \t]*(?:`+(?:json)? ?)?(?=\{\s*")', re.MULTILINE)
 
 # Takes a JSON value and where it is in the report.
 _Reader = Callable[[object, str], Any]
@@ -37,7 +39,9 @@ def read_report(source: str | bytes, kind: type[Machine]) -> Machine:
     if version != FORMAT:
         raise _wrong("format", str(FORMAT), version)
     lists = {"gpus": _list_of(_GPU), "findings": _list_of(_FINDING)}
-    machine: Machine = _record(kind, _keyword, simulated=_text, platforms=_platforms, **lists)(document, "")
+    lists |= dict.fromkeys(("libc_version", "macos_version"), _VERSION)
+    others = {"simulated": _text, "scanned": _flag, "variables": _variables, "platforms": _platforms}
+    machine: Machine = _record(kind, _keyword, **lists, **others)(document, "")
     return machine
 
 
@@ -63,17 +67,27 @@ def _parse(source: str | bytes) -> object:
             source = source.decode(json.detect_encoding(source))
         except UnicodeDecodeError as error:
             raise _refusal(f"byte {error.start} is not valid {error.encoding.upper()}") from None
-    text = source.lstrip("\ufeff")
+    text = source.lstrip("\ufeff").replace("\xa0", " ")  # gpurt writes ASCII, so a web page put those in
     if not text.strip():
         raise _refusal("it is empty")
-    if _too_deep(text):
+    # People paste it with the prompt, a Markdown fence or a greeting around it.
+    start = len(text) - len(text.lstrip())
+    if not text.startswith(("[\n", "[\r"), start) and (opening := _OPENING.search(text)):
+        start = start if text[start] == "{" else opening.end()
+    if _too_deep(text[start:]):
         raise _refusal(f"it is nested more than {_MAX_DEPTH} levels deep")
     try:
-        return json.loads(text)
+        document, end = json.JSONDecoder().raw_decode(text, start)
     except json.JSONDecodeError as error:
         raise _refusal(f"bad JSON at line {error.lineno}, column {error.colno} ({error.msg})") from None
     except ValueError:
         raise _refusal("it holds a number of thousands of digits") from None
+    line = text.count("\n", 0, end) + 1
+    if '"format":' in text[end:]:
+        raise _refusal(f"a second report follows line {line}, and only one can be read")
+    if (rest := text[end:].lstrip()) and (rest[0] in ",]}" or not isinstance(document, dict)):
+        raise _refusal(f"bad JSON at line {line} (it goes on after its end)")
+    return document
 
 
 def _too_deep(text: str) -> bool:
@@ -156,6 +170,12 @@ def _record(kind: type[Record], rest: _Reader, **readers: _Reader) -> _Reader:
     return read
 
 
+def _variables(value: object, where: str) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict) or len(value) > _MAX_ITEMS:
+        raise _wrong(where, "an object", value)
+    return tuple((_text(name, where), _text(text, f"a value of {where}")) for name, text in value.items())
+
+
 def _platforms(value: object, where: str) -> dict[str, PlatformReport]:
     if not isinstance(value, dict):
         raise _wrong(where, "an object", value)
@@ -206,5 +226,7 @@ _GPU = _record(
     usable=_flag,
     kernel_driver_version=_VERSION,
     numa_node=_number,
+    total_memory=_number,
+    cpu_affinity=_list_of(_number, most=MAX_PROCESSORS),
 )
 _FINDING = _record(Finding, _text, severity=_one_of(SEVERITIES))

@@ -31,6 +31,8 @@ class Gpu(Record):
         kernel_driver: The driver that is bound to it, such as "nvidia" or "nouveau".
         kernel_driver_version: Such as `(580, 65, 6)`.
         numa_node: The nearest NUMA node.
+        total_memory: Its own video memory, in bytes.
+        cpu_affinity: The numbers of the nearest processors, as `os.sched_setaffinity` takes them.
     """
 
     __module__ = PACKAGE
@@ -44,6 +46,8 @@ class Gpu(Record):
     kernel_driver: str | None = None
     kernel_driver_version: tuple[int, ...] | None = None
     numa_node: int | None = None
+    total_memory: int | None = None
+    cpu_affinity: tuple[int, ...] | None = None
 
 
 class PlatformReport(Record):
@@ -95,7 +99,8 @@ class Wheel(Record):
         version: PyTorch's release. It is `None` if none was asked for and none fits.
         variant: The build, such as "cu130", "rocm7.2", "xpu" or "cpu"; `None` if nothing fits.
         index_url: The index for pip's `--index-url`; `None` if nothing fits.
-        reasons: Why, for people to read.
+        reasons: Why, for people to read. A GPU that cannot be used comes first.
+        requirement: What to ask pip for, such as "torch==2.14.*"; `None` if nothing fits.
     """
 
     __module__ = PACKAGE
@@ -104,6 +109,7 @@ class Wheel(Record):
     variant: str | None
     index_url: str | None
     reasons: tuple[str, ...]
+    requirement: str | None = None
 
 
 def failed(status: str, failure: Failure, library: str | None = None) -> PlatformReport:
@@ -123,13 +129,19 @@ def with_places(
     """
     own = [place for place, gpu in enumerate(gpus) if gpu.vendor == platform.vendor]
     by_address = {gpus[place].pci_bus_id: place for place in own}
-    spare = [place for place in own if not gpus[place].pci_bus_id]
+    spare = dict.fromkeys(place for place in reversed(own) if not gpus[place].pci_bus_id)  # the next is last
+    named: dict[str | None, list[int]] = {}
+    for place in spare:
+        named.setdefault(gpus[place].name, []).append(place)
     for device in devices:
         address = device.pci_bus_id
         found = by_address.get(address, by_address.get(f"{address[:-1]}0")) if address else None
         if found is None and spare:
-            found = next((place for place in spare if gpus[place].name == device.name), spare[0])
-            spare.remove(found)
+            namesakes = named.get(device.name, [])
+            while namesakes and found not in spare:
+                found = namesakes.pop()
+            found = found if found in spare else next(reversed(spare))
+            del spare[found]
         elif not address and len(own) == 1:
             found = own[0]
         yield device, found

@@ -16,6 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .machine import Machine
 
+_OPTIONAL = "scanned libc libc_version macos_version variables total_memory cpu_affinity".split()
+_PROCESSORS = re.compile(r'(?<= "cpu_affinity": )\[[\s0-9,]*\]')  # a line each would be hundreds
 # Stock account and host names identify nobody, and replacing them would garble /dev/nvidia0 and the advice.
 _STOCK_NAMES = {
     *("root", "user", "admin", "nobody", "localhost", "ubuntu", "debian", "fedora", "linux", "docker"),
@@ -31,14 +33,19 @@ _IN_HOMES = re.compile(r"([/\\](?:home|Users)[/\\]+)(?:[^/\\:;,'\"]+(?=[/\\])|[\
 
 def write_report(machine: Machine) -> str:
     public = Redactor()
-    document = {
+    document: dict[str, object] = {
         "format": FORMAT,
         "gpurt": VERSION,
         "simulated": machine._simulated and public(machine._simulated),
         "system": machine._system,
         "cpu": machine._cpu,
         "environment": machine._environment,
-        "gpus": [vars(gpu) for gpu in machine.gpus],
+        "scanned": machine._scanned,
+        "libc": machine._libc,
+        "libc_version": machine._libc_version,
+        "macos_version": machine._macos_version,
+        "variables": {name: public(value) for name, value in machine._variables} or None,
+        "gpus": [_without_unknown_options(vars(gpu)) for gpu in machine.gpus],
         "platforms": {name: _platform(report, public) for name, report in machine.platforms.items()},
         "findings": [
             {**vars(finding), "cause": public(finding.cause), "remedy": public(finding.remedy)}
@@ -46,7 +53,12 @@ def write_report(machine: Machine) -> str:
         ],
     }
     # Pure ASCII survives any console's code page.
-    return json.dumps(document, indent=2, ensure_ascii=True)
+    text = json.dumps(_without_unknown_options(document), indent=2, ensure_ascii=True)
+    return _PROCESSORS.sub(lambda found: "".join(found[0].split()), text)
+
+
+def _without_unknown_options(entry: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in entry.items() if value is not None or key not in _OPTIONAL}
 
 
 def _platform(report: PlatformReport, public: Redactor) -> dict[str, object]:

@@ -11,10 +11,10 @@ from .._vendors import VENDORS
 from .scan import Scan
 
 
-def kernel_version_text(driver: str | None, version: tuple[int, ...]) -> str:
+def kernel_version_text(maker: str, version: tuple[int, ...]) -> str:
     """A kernel driver's version, as its vendor writes it."""
     for vendor in VENDORS.values():
-        if driver in vendor.scanner.kernel_drivers:
+        if vendor.platform.vendor == maker:
             return vendor.scanner.version_text(version)
     return dotted(version)
 

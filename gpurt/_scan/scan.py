@@ -1,10 +1,12 @@
-"""The OS scan: the GPUs that sysfs, procfs and /dev show. It needs no vendor library, tool or root."""
+"""The OS scan: the GPUs that /sys, /proc and /dev or Device Manager show, with no vendor library or root."""
 
 from .._backend.vendor import Vendor
-from .._system import native
-from .._system.pci import Card, name_from_pci_list, pci_functions
+from .._system import host, native
+from .._system.pci import Card, name_from_pci_list, nearest_processors, pci_functions
 from .._system.sysroot import Sysroot
 from .._vendors import VENDORS
+
+_MICROSOFT = 0x1414  # its adapter stands for the host's GPU in a virtual machine
 
 
 class Scan:
@@ -15,6 +17,10 @@ class Scan:
         self.system = native.SYSTEM
         self.environment: str | None = None
         self.cards: list[Card] = []
+        self._on_windows = self.system == "windows" and not root.root
+        self._has_every_adapter = False
+        if self._on_windows:
+            self._ask_windows([only] if only else list(VENDORS.values()))
         if self.system != "linux" and not root.root:
             return
         if root.exists("/dev/dxg") or "microsoft" in (root.text("/proc/sys/kernel/osrelease") or "").lower():
@@ -33,11 +39,29 @@ class Scan:
         if names and not only:
             ids = {vendor.platform.vendor: vendor.facts.pci_id for vendor in VENDORS.values()}
             name_from_pci_list(root, self.cards, ids)
+            for vendor in VENDORS.values():
+                for card in self.cards_of(vendor):
+                    sizes = (root.number(f"{card.folder}/{name}") for name in vendor.scanner.memory_files)
+                    card.total_memory = next((size for size in sizes if size and 0 < size < 1 << 63), None)
+                    card.cpu_affinity = nearest_processors(root, card)
+
+    def _ask_windows(self, vendors: list[Vendor]) -> None:
+        adapters = host.adapters()
+        for vendor in vendors:
+            own = (adapter for adapter in adapters or () if adapter.vendor_id == vendor.facts.pci_id)
+            self.cards += filter(None, map(vendor.scanner.card_on_windows, own))
+        if adapters is not None:
+            self._has_every_adapter = all(adapter.vendor_id != _MICROSOFT for adapter in adapters)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether a GPU that was not found is not there."""
+        return self._has_every_adapter if self._on_windows else not any(map(self.misses, VENDORS.values()))
 
     @property
     def blind(self) -> bool:
-        """Whether GPUs are out of the scan's sight here, so that finding none proves nothing."""
-        return self.environment == "wsl" or (self.system == "windows" and not self.root.root)
+        """Whether a driver may know of GPUs that are out of the scan's sight."""
+        return self.environment == "wsl" or self._on_windows
 
     def misses(self, vendor: Vendor) -> bool:
         """Whether only the vendor's driver can list its GPUs."""

@@ -12,13 +12,17 @@ from .resolve import choose, read, visible_devices, what_exists
 # A task inherits the variables of every launcher around its own. Where its ancestors do not tell which that
 # is, this order does: it has the innermost first in the usual nestings.
 RANK_VARIABLES = (
-    "LOCAL_RANK",  # torchrun
+    "LOCAL_RANK",  # torchrun, DeepSpeed and Accelerate
+    "PADDLE_LOCAL_RANK",  # paddle.distributed.launch
+    "HOROVOD_LOCAL_RANK",  # horovodrun over Gloo
     "OMPI_COMM_WORLD_LOCAL_RANK",  # Open MPI
     "MVP_COMM_WORLD_LOCAL_RANK",  # MVAPICH 3's mpirun_rsh
     "MV2_COMM_WORLD_LOCAL_RANK",  # MVAPICH2's mpirun_rsh
     "MPI_LOCALRANKID",  # Hydra, the mpiexec of MPICH, Intel MPI and MVAPICH
-    "FLUX_TASK_LOCAL_ID",  # Flux, whose brokers are often started by one of the next two
+    "FLUX_TASK_LOCAL_ID",  # Flux, whose brokers are often started by one of those below
+    "JSM_NAMESPACE_LOCAL_RANK",  # LSF's jsrun
     "PALS_LOCAL_RANKID",  # Cray PALS
+    "PMI_LOCAL_RANK",  # Cray's PMI
     "SLURM_LOCALID",  # Slurm, which also sets it, to 0, in a batch script
 )
 
@@ -26,10 +30,11 @@ RANK_VARIABLES = (
 def local_rank() -> int | None:
     """Give this process's rank among its job's processes on this machine, or `None` outside a launcher.
 
-    It knows torchrun, the MPI launchers, Slurm, Flux and Cray PALS.
+    It knows torchrun, the MPI launchers, Slurm, LSF, Flux, Cray PALS, Horovod and Paddle. A value of -1
+    means no rank.
 
     Raises:
-        InvalidDeviceError: The launcher's variable is not a whole number from 0.
+        InvalidDeviceError: The launcher's variable is not a whole number from -1.
 
     Example:
         >>> is_first = not gpurt.local_rank()
@@ -85,6 +90,9 @@ def device_for_local_rank(
 
 def _launchers_rank() -> tuple[int | None, str | None]:
     ranks = {variable: os.environ[variable] for variable in RANK_VARIABLES if variable in os.environ}
+    ranks = {
+        variable: value for variable, value in ranks.items() if value.strip() != "-1"
+    }  # "not distributed"
     if not ranks:
         return None, None
     variable = _innermost(list(ranks)) if len(set(ranks.values())) > 1 else next(iter(ranks))

@@ -21,9 +21,8 @@ class _Block(Record):
 
 
 def _map(nbytes: int) -> mmap.mmap:
-    if WINDOWS:
-        return mmap.mmap(-1, nbytes)
-    return mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+    options = {} if WINDOWS else {"flags": vars(mmap)["MAP_PRIVATE"] | _NO_RESERVE}
+    return mmap.mmap(-1, nbytes, **options)
 
 
 class Memory:

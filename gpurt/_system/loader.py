@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
+_ERROR_NOACCESS = 998  # Windows catches the fault of a library that is being loaded
+
 
 class LibrarySpec(Record):
     """What to look for. `paths.folders` explains the patterns."""
@@ -25,6 +27,7 @@ class LibrarySpec(Record):
     windows_names: tuple[str, ...]
     required_symbol: str | None
     remedy: str = ""
+    windows_remedy: str = ""
     first_folders: tuple[str, ...] = ()  # these outrank the system's own search
     folders: tuple[str, ...] = ()
     objection: Callable[[Library], str | None] | None = None
@@ -75,6 +78,7 @@ class Search:
         self.spec = spec
         self.failures: dict[str, str] = {}
         self.variable = variable
+        self._crashed = False
         self.override = os.environ.get(variable, "")
 
     def libraries(self) -> Iterator[Library]:
@@ -95,12 +99,15 @@ class Search:
 
     def failure(self) -> Failure:
         """Why there is no usable library, and what to do."""
-        remedy = f"{self.spec.remedy}, or set {self.variable} to the library's path."
+        provide = (WINDOWS and self.spec.windows_remedy) or self.spec.remedy
+        remedy = f"{provide}, or set {self.variable} to the library's path."
         if self.override:
             remedy = f"Correct or unset {self.variable}, which names it."
         elif not self.spec.names:
             return Failure("library-missing", "this vendor has no driver for this operating system")
         if tried := "; ".join(f"{name}: {reason}" for name, reason in self.failures.items()):
+            if self._crashed:
+                return Failure("driver-crashed", printable(f"an access violation in {tried}"), remedy)
             return Failure("library-unusable", printable(f"cannot use {tried}"), remedy)
         return Failure(
             "library-missing", f"no library was found (tried {', '.join(self.spec.names)})", remedy
@@ -132,6 +139,7 @@ class Search:
         try:
             library = Library(name, only_if_loaded=only_if_loaded)
         except (OSError, UnicodeError) as error:
+            self._crashed |= getattr(error, "winerror", None) == _ERROR_NOACCESS
             if not only_if_loaded and (is_path or self.override or not _is_absent(name, str(error))):
                 self.failures[name] = f"it was found but would not load: {error}" if is_path else str(error)
             return None

@@ -1,5 +1,6 @@
 """Keeps a child that asks a driver from leaving anything behind."""
 
+import errno
 import sys
 
 if sys.platform == "win32":
@@ -18,3 +19,8 @@ else:
         _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGALRM])
         _signal.alarm(0 if seconds is None else int(seconds) + 2)
+
+
+def is_fault(error: BaseException) -> bool:
+    """On Windows, ctypes makes an exception of a crash inside a call."""
+    return isinstance(error, OSError) and error.errno in (None, errno.EINVAL) and sys.platform == "win32"

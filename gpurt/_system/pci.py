@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from .._core.failure import Failure
 from .._core.properties import decode
-from .sysroot import Sysroot
+from .._core.record import Record
+from .sysroot import Sysroot, integer
 
 PCI_DEVICES = "/sys/bus/pci/devices"
 DISPLAY, ACCELERATOR = 0x03, 0x12
+MAX_PROCESSORS = 8192
 _NAME_LISTS = ("/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids")
 
 
@@ -23,9 +25,36 @@ class Card:
         self.driver: str | None = None
         self.version: tuple[int, ...] | None = None
         self.numa_node: int | None = None
+        self.total_memory: int | None = None
+        self.cpu_affinity: tuple[int, ...] | None = None
         self.obstacle: Failure | None = None
         # What may keep an accessible card from working. Only the vendor's library can settle it.
         self.doubt: Failure | None = None
+
+
+class Adapter(Record):
+    """A GPU as Windows' Device Manager shows it."""
+
+    vendor_id: int
+    device_id: int | None
+    address: str | None
+    name: str | None
+    service: str | None
+    version: tuple[int, ...] | None
+    memory: int | None
+    problem: int
+
+
+def nearest_processors(root: Sysroot, card: Card) -> tuple[int, ...] | None:
+    """From a list such as `0-55,112-167`."""
+    path, numbers = f"{card.folder}/local_cpulist", set[int]()
+    for span in (root.read(path) or b"").decode(errors="replace").replace(",", " ").split():
+        first, last = integer(span.partition("-")[0]), integer(span.rpartition("-")[2])
+        if first is None or last is None or not first <= last < MAX_PROCESSORS:
+            root.garbled(path)
+            return None
+        numbers.update(range(first, last + 1))
+    return tuple(sorted(numbers)) or None
 
 
 def is_pci_address(name: str) -> bool:

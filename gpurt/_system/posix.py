@@ -47,7 +47,7 @@ def library_file(handle: int) -> str | None:
 
 def loaded_copies(names: tuple[str, ...]) -> list[str]:
     """The copies that are loaded already, under whatever file name a wheel gave them."""
-    maps = _read("/proc/self/maps")
+    maps = read_file("/proc/self/maps")
     if not maps:
         return list(names)
     stem = b"/" + names[0].partition(".so")[0].encode()
@@ -70,7 +70,7 @@ def library_path() -> list[str]:
 
 def in_linker_cache(names: tuple[str, ...]) -> list[str]:
     """Paths that `ldconfig` recorded. Every format of its cache keeps them as C strings."""
-    cache = _read(LINKER_CACHE)
+    cache = read_file(LINKER_CACHE)
     paths = []
     for name in names:
         ending = b"/" + name.encode() + b"\0"
@@ -106,7 +106,7 @@ def read_private(path: str) -> bytes:
         return b""
 
 
-def _read(path: str) -> bytes:
+def read_file(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()

@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from .._core import PACKAGE
+from . import frozen
 
 # `-c` puts the current folder first on the path. gpurt's own folder goes last and only for one import, so
 # that nothing beside the package can stand in for a standard module. A copy inside an application is
@@ -33,14 +34,10 @@ def start(
 
     One that is `conversing` lives long: it takes input, and its noise is dropped.
     """
-    interpreter = find_interpreter()
-    if interpreter is None:
-        raise ChildProcessError("there is no Python interpreter to ask the driver in")
-    home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    where = (home, PACKAGE.rpartition(".")[2], module.removeprefix(PACKAGE))
+    command = _command(module.removeprefix(PACKAGE))
     try:
-        return subprocess.Popen(
-            [interpreter, "-S", "-c", _BOOTSTRAP, *where, *arguments],
+        process = subprocess.Popen(
+            [*command, *arguments],
             bufsize=0,
             stdin=subprocess.PIPE if conversing else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -51,11 +48,23 @@ def start(
         )
     except (OSError, ValueError, RuntimeError) as error:
         raise ChildProcessError(f"no child process could be started to ask the driver: {error}") from None
+    tie_to_this_process(process)
+    return process
+
+
+def _command(module: str) -> list[str]:
+    if frozen.serves_as_child:
+        return [sys.executable, frozen.CHILD_FLAG, module]
+    interpreter = find_interpreter()
+    if interpreter is None:
+        raise ChildProcessError("there is no Python interpreter to ask the driver in")
+    home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    return [interpreter, "-S", "-c", _BOOTSTRAP, home, PACKAGE.rpartition(".")[2], module]
 
 
 def find_interpreter() -> str | None:
     """A Python like this one. In a frozen or embedding program, `sys.executable` is that program."""
-    if getattr(sys, "frozen", False) or not sys.executable:
+    if frozen.is_frozen() or not sys.executable:
         return None
     if (
         os.path.basename(os.path.realpath(sys.executable))
@@ -69,6 +78,8 @@ def find_interpreter() -> str | None:
 
 
 def ending(code: int) -> str:
+    if code == 0xC0000005:
+        return "died of an access violation"
     if code >= 0:
         return f"exited with status {code if code < 256 else hex(code)}"
     try:
@@ -81,7 +92,13 @@ if sys.platform == "win32":
     import _winapi
     import msvcrt
 
+    from .jobs import Job
+
+    def tie_to_this_process(process: subprocess.Popen[bytes]) -> None:
+        vars(process)["job"] = Job(vars(process)["_handle"])
+
     def kill_with_its_children(process: subprocess.Popen[bytes]) -> None:
+        vars(process).pop("job", None)
         process.kill()
 
     def wait_for_output(pipes: list[int], seconds: float) -> None:
@@ -95,6 +112,9 @@ if sys.platform == "win32":
         return os.read(pipe, size) if size else None
 
 else:
+
+    def tie_to_this_process(process: subprocess.Popen[bytes]) -> None:
+        """The child sets itself an alarm instead."""
 
     def kill_with_its_children(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL)

@@ -9,6 +9,15 @@ from .._core import settings
 from .._core.text import printable
 from . import accounts
 
+# The most telling first: an image may carry another runtime's mark.
+_CONTAINERS = {
+    "/.singularity.d": "apptainer",
+    "/.flatpak-info": "flatpak",
+    "/meta/snap.yaml": "snap",
+    "/var/run/secrets/kubernetes.io": "kubernetes",
+    "/run/.containerenv": "podman",
+    "/.dockerenv": "docker",
+}
 # A pipe or terminal in a damaged tree must neither block us nor become ours.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOCTTY", 0)
 
@@ -124,6 +133,10 @@ class Sysroot:
     def in_hosts_pid_namespace(self) -> bool:
         """Linux gives the first namespace a fixed number."""
         return self.link_name("/proc/self/ns/pid") in (None, "pid:[4026531836]")
+
+    def container(self) -> str | None:
+        """The kind of container or sandbox that this is."""
+        return next((kind for mark, kind in _CONTAINERS.items() if self.exists(mark)), None)
 
     def garbled(self, path: str) -> None:
         self.skipped[path] = "garbled or cut off"

@@ -1,5 +1,6 @@
 """The command line."""
 
+import itertools
 import json
 import os
 import pty
@@ -116,6 +117,57 @@ def test_wheel_prints_only_the_url(run):
     assert err.count("simulated machine") + err.count("machine is simulated") == 1
 
 
+@pytest.mark.parametrize("words", [["wheel", "--json"], ["--json", "wheel"]])
+def test_wheel_gives_the_whole_choice_as_json(run, words):
+    status, out, err = run(*words, "--python", "3.10", "--simulate", "h100")
+    choice = json.loads(out)
+    assert (status, choice.pop("reasons")) == (0, err.splitlines())
+    assert choice == {
+        "version": "2.14",
+        "variant": "cu130",
+        "index_url": "https://download.pytorch.org/whl/cu130",
+        "requirement": "torch==2.14.*",
+    }
+    status, out, _ = run(*words, "--python", "3.9", "--simulate", "h100")
+    assert (status, json.loads(out)["requirement"]) == (1, None)
+
+
+def huge_report(path, count):
+    """Each GPU is of its own kind, and has no address by which to match it with its device."""
+    document = json.loads(SAVED_REPORT.read_text())
+    names = ["x" * 65536, *(f"GPU {number}" for number in range(1, count))]
+    document["gpus"] = [{"vendor": "nvidia", "name": name, "usable": True} for name in reversed(names)]
+    document["platforms"]["cuda"]["devices"] = [
+        {"platform": "cuda", "index": index, "name": name, "arch": ("sm_90", "sm_35")[index % 2]}
+        for index, name in enumerate(names)
+    ]
+    document["findings"] = [
+        {"severity": "error", "code": name, "cause": name, "remedy": name} for name in names
+    ]
+    path.write_text(json.dumps(document))
+    return path
+
+
+@pytest.mark.parametrize("words", [["doctor"], ["wheel"]])
+def test_a_huge_report_takes_linear_work_and_gives_bounded_output(run, tmp_path, words):
+    def steps(count):
+        """Calls of Python's and C's functions, which unlike seconds are the same on any machine."""
+        arguments, events = (
+            [*words, "--simulate", huge_report(tmp_path / "report.json", count)],
+            itertools.count(),
+        )
+        sys.setprofile(lambda *_: next(events))
+        try:
+            _, out, err = run(*arguments)
+        finally:
+            sys.setprofile(None)
+        assert 0 < len(out + err) < 64_000
+        return next(events)
+
+    steps(2)  # the imports
+    assert steps(512) < 2.1 * steps(256)
+
+
 def test_wheel_fails_when_nothing_fits(run):
     status, out, err = run("wheel", "9.9", "--simulate", "h100")
     assert (status, out) == (1, "")
@@ -132,7 +184,8 @@ def test_wheel_fails_when_nothing_fits(run):
         (["--simulate", "nope", "flags", "--to", "hip", "--", "-O2"], "mi300x"),
         (["docter"], "doctor"),
         (["--js"], "--js"),
-        (["--json", "wheel"], "--json"),
+        (["--json", "flags"], "--json"),
+        (["wheel", "--python", "three"], "'three' is not a Python version"),
         (["doctor", "\x1b[2J"], "\\x1b[2J"),
     ],
 )

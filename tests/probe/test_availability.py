@@ -165,6 +165,20 @@ def test_such_a_library_is_not_loaded_where_a_mask_hides_every_device(aborting_l
     assert ask("[gpurt.available(), str(gpurt.resolve('auto'))]", env) == [[False, "cpu"], 0]
 
 
+@pytest.mark.parametrize(("spec", "forced"), [("gpu", None), ("cuda:1", None), ("auto", "cuda")])
+def test_nor_is_it_loaded_to_word_the_error(aborting_library, spec, forced):
+    env = {"GPURT_CUDA_LIBRARY": aborting_library, "CUDA_VISIBLE_DEVICES": "", "GPURT_PLATFORM": forced}
+    reason = child.evaluate(f"gpurt.resolve({spec!r})", env)
+    assert reason.startswith("NotAvailableError") and "CUDA_VISIBLE_DEVICES='' hides every device" in reason
+
+
+@pytest.mark.parametrize("devices", [2, 0])
+def test_with_no_interpreter_and_no_os_scan_the_driver_is_asked_here(tree, devices):
+    env = standins.setup("cuda", devices).env | {"GPURT_SYSROOT": tree.wsl()}
+    expected = [True, "cuda"] if devices else [False, "cpu"]
+    assert ask("[gpurt.available(), str(gpurt.resolve('auto'))]", env, "sys.frozen = True") == [expected, 0]
+
+
 def test_with_no_interpreter_a_library_is_loaded_here_to_see_what_it_is(tree, tmp_path):
     other = compile_library(tmp_path / "libcuda.so.1", "int unrelated;")
     env = {"GPURT_CUDA_LIBRARY": other, "GPURT_SYSROOT": tree.nvidia()}

@@ -408,10 +408,3 @@ def test_a_probe_leaks_no_descriptor(tree, install):
     before = os.listdir("/proc/self/fd")
     gpurt.probe()
     assert os.listdir("/proc/self/fd") == before
-
-
-def test_the_installer_example():
-    done = child.python(child.ROOT / "examples/installer.py", "2.12", env={"GPURT_SIMULATE": "v100"})
-    assert done.returncode == 0, done.stderr
-    assert "torch==2.12.*" in done.stdout
-    assert done.stdout.rstrip().endswith("/cu126")

@@ -60,6 +60,49 @@ def test_the_writer_keeps_every_key_of_format_1_and_each_is_documented():
     assert keys(written) - set(re.findall(r"`(\w+)`", page)) == set()
 
 
+def test_the_optional_keys_are_documented_and_come_back():
+    gpu = Gpu("amd", total_memory=1 << 34, cpu_affinity=tuple(range(8192)))
+    options = {"_scanned": False, "_libc": "glibc", "_libc_version": (2, 36), "_macos_version": (14,)}
+    machine = SAVED._replace(gpus=[gpu], _variables=(("GPURT_PLATFORM", "hip"),), **options)
+    assert Machine.from_json(machine.to_json()) == machine == pickle.loads(pickle.dumps(machine))
+    page = (child.ROOT / "docs/reference/report.md").read_text()
+    assert keys(json.loads(machine.to_json())) - set(re.findall(r"`(\w+)`", page)) == set()
+    assert (machine.system, machine.cpu, machine.environment) == ("linux", "x86_64", None)
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        f"```json\n{TEXT}```\n",
+        f'Here is "mine" {{sic}}:\r\n\r\n~~~\r\n{TEXT}~~~\r\nThanks!',
+        f"```{json.dumps(json.loads(TEXT))}```",
+        f"$ gpurt --json\n{TEXT}$ ",
+        f"[me@host ~]$ gpurt --json\n{TEXT}[me@host ~]$ ",
+        f"PS C:\\Users\\me> gpurt --json\n{TEXT}".encode("utf-16"),
+        "<details>\n\n" + "".join(f"    {line}" for line in TEXT.splitlines(keepends=True)) + "</details>",
+        TEXT.replace(" ", "\xa0"),
+    ],
+    ids=range(8),
+)
+def test_a_report_may_be_pasted_with_what_was_around_it(pasted):
+    assert Machine.from_json(pasted) == SAVED
+
+
+@pytest.mark.parametrize(
+    ("pasted", "cause"),
+    [
+        (f"```\n{TEXT}```\n```\n{TEXT}```", "a second report"),
+        (f"$ gpurt --json\n{TEXT[:-40]}", "bad JSON at line 1[0-9][0-9]"),
+        (TEXT.partition("\n")[2], "bad JSON"),
+        (TEXT + "}", "bad JSON"),
+    ],
+    ids=["two", "cut off", "no first line", "a brace too many"],
+)
+def test_a_paste_that_is_not_one_whole_report_is_refused(pasted, cause):
+    with pytest.raises(ValueError, match=cause):
+        Machine.from_json(pasted)
+
+
 def test_a_machine_is_an_immutable_value():
     assert pickle.loads(pickle.dumps(SAVED)) == copy.deepcopy(SAVED) == SAVED
     assert len({SAVED, Machine.from_json(TEXT)}) == 1

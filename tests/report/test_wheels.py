@@ -1,7 +1,11 @@
 """The wheel choice. Expected answers are model-labelled, from docs/internals/wheel-sources.md."""
 
+import json
+import os
 import pickle
+import platform
 import random
+import sys
 
 import pytest
 
@@ -10,6 +14,7 @@ from gpurt._core.platforms import PLATFORMS
 from gpurt._report import wheel_table
 from gpurt._report.machine import Machine
 from gpurt._report.records import Gpu, PlatformReport
+from gpurt._system import host
 from gpurt._vendors.architectures import architecture
 from gpurt.testing import simulate
 from tests.support.machines import cards
@@ -124,11 +129,17 @@ REPORTS = {
         None, "None None", "no answer (timeout)"),
     "Windows with NVIDIA": (
         machine(drivers=answer("cuda", (13, 2), "sm_120"), _system="windows"), "cu130", "2.16 cu132", "13.2"),
-    "Windows with Radeon": (
-        machine(drivers=answer("hip", (7, 2), "gfx1100"), _system="windows"), None, "None None", "TheRock"),
+    "Windows with a Radeon that AMD has no build for": (
+        machine(amd("gfx906"), _system="windows"), None, "None None", "TheRock"),
     "Windows with no GPU": (machine(_system="windows"), "cpu", "2.16 cpu", "no usable GPU"),
     "a Mac": (machine(_system="darwin", _cpu="aarch64"), "cpu", "2.16 cpu", "no usable GPU"),
-    "an Intel Mac": (machine(_system="darwin"), "cpu", "2.16 cpu", "not known to publish wheels"),
+    "an Intel Mac": (machine(_system="darwin"), None, "None None", "not known to publish wheels"),
+    "macOS 13": (
+        machine(_system="darwin", _cpu="aarch64", _macos_version=(13,)), None, "2.11 cpu", "needs macOS 14"),
+    "CentOS 7": (
+        machine(nvidia("sm_80"), _libc="glibc", _libc_version=(2, 17)), None, "None None", "glibc 2.28"),
+    "the oldest glibc that fits": (machine(_libc="glibc", _libc_version=(2, 28)), "cpu", "2.16 cpu", "cpu"),
+    "Alpine": (machine(_libc="musl"), None, "None None", "needs glibc, not musl"),
     "a compatibility library over driver 535": (
         machine(nvidia("sm_90", (535, 183)), drivers=answer("cuda", (13, 0), "sm_90")),
         "cu130", "2.16 cu132", "CUDA 13.0"),
@@ -163,10 +174,11 @@ REPORTS = {
 
 def check(found, for_2_13, newest, words):
     assert found.torch_wheel("2.13").variant == for_2_13
-    wheel = found.torch_wheel()
+    wheel = found.torch_wheel(python="3.12")
     assert f"{wheel.version} {wheel.variant}" == newest
     assert words in "\n".join(wheel.reasons)
     assert wheel.index_url == (wheel.variant and f"https://download.pytorch.org/whl/{wheel.variant}")
+    assert wheel.requirement == (wheel.variant and f"torch=={wheel.version}.*")
 
 
 @pytest.mark.parametrize("name", TREES)
@@ -234,6 +246,7 @@ def test_a_jetsons_gpu_and_its_drivers_device_are_one():
 def test_a_version_may_be_spelled_in_the_usual_ways(typed, version):
     wheel = machine(nvidia("sm_90")).torch_wheel(typed)
     assert (wheel.version, wheel.variant) == (version, "cu130")
+    assert wheel.requirement == {"2.14": "torch==2.14.*", "2.14.1": "torch==2.14.1"}[version]
 
 
 @pytest.mark.parametrize("typed", ["2.1", "2.140", "3.0", "", "2.14.0.dev1", "{0}%s", "2.14\x1b[2J"])
@@ -244,9 +257,60 @@ def test_an_unknown_release_has_no_variant_even_with_no_gpu(typed):
     assert (wheel.version + wheel.reasons[0]).isprintable()
 
 
+@pytest.mark.parametrize(
+    ("python", "version"),
+    [("3.10", "2.14"), ("3.10.12", "2.14"), ("3.14t", "2.16"), ("3.9", None), ("3.16", None)],
+)
+@pytest.mark.parametrize("found", [machine(), machine(nvidia("sm_90"))])
+def test_only_a_release_with_a_build_for_the_python_is_chosen(found, python, version):
+    wheel = found.torch_wheel(python=python)
+    assert wheel.version == version and "Python 3.11 to 3.15" in "\n".join(wheel.reasons)
+
+
+def test_the_python_is_this_one_unless_a_release_is_named_or_the_program_is_frozen(monkeypatch):
+    found = machine(nvidia("sm_90"))
+    found.torch_wheel()  # its imports need the true version
+    monkeypatch.setattr(sys, "version_info", (3, 10, 0, "final", 0))
+    assert found.torch_wheel().version == "2.14"
+    assert found.torch_wheel("2.16").variant == "cu132"
+    assert found.torch_wheel("2.16", python="3.10").variant is None
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    assert found.torch_wheel().reasons[-1] == "PyTorch 2.16 cu132 is built for Python 3.11 to 3.15"
+
+
+def test_a_card_and_a_python_that_no_release_has_together_get_the_python_that_would_do():
+    reasons = machine(nvidia("sm_70")).torch_wheel(python="3.15").reasons
+    assert reasons[-1] == "use Python 3.10 to 3.14, for which PyTorch 2.14 is built"
+
+
+def test_amd_on_windows_gets_amds_own_index_with_an_extra_for_each_card():
+    found = machine(amd("gfx1201"), amd("gfx1031"), amd("gfx1036", integrated=True), _system="windows")
+    wheel = found.torch_wheel(python="3.12")
+    assert (wheel.version, wheel.index_url) == ("2.13", "https://stable.repo.amd.com/rocm/whl-next/")
+    assert wheel.requirement == "torch[device-gfx1031,device-gfx1201]==2.13.0+rocm10.0.0"
+    assert wheel.requirement in "".join(wheel.reasons)
+    assert found.torch_wheel(python="3.10").variant is None
+    listed = machine(drivers=answer("hip", (7,), "gfx803", "gfx1100"), _system="windows")
+    assert '`setx HIP_VISIBLE_DEVICES "1"`' in "".join(listed.torch_wheel("2.13").reasons)
+
+
+def test_the_probe_tells_the_c_library(tree):
+    report = json.loads(gpurt.probe(drivers=False).to_json())
+    assert (report["libc"], ".".join(map(str, report["libc_version"]))) == platform.libc_ver()
+
+
+@pytest.mark.parametrize(("darwin", "macos"), [("19.6.0", (10, 15)), ("23.1.0", (14,)), ("25.0.0", (26,))])
+def test_macos_is_told_from_its_kernel(monkeypatch, darwin, macos):
+    monkeypatch.setattr(host.posix, "SYSTEM", "darwin")
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Darwin", "mac", darwin, "", "arm64")))
+    assert host.macos_version() == macos
+
+
 def test_a_number_is_not_a_version():
     with pytest.raises(TypeError, match="is text"):
         machine().torch_wheel(2.10)
+    with pytest.raises(TypeError, match="is text"):
+        machine().torch_wheel(python=3.10)
 
 
 def test_a_wheel_is_an_immutable_value():
@@ -259,11 +323,10 @@ def test_a_wheel_is_an_immutable_value():
 def test_the_table_is_newest_first_and_names_real_architectures():
     numbers = [tuple(map(int, release.split("."))) for release in wheel_table.RELEASES]
     assert numbers == sorted(numbers, reverse=True)
-    for builds in wheel_table.RELEASES.values():
-        for build in builds:
-            platforms = {architecture(arch).platform for arch in " ".join(build.targets.values()).split()}
-            assert [PLATFORMS[name].vendor for name in platforms] == [build.vendor]
-            assert build.cuda is None or build.cuda[0] in wheel_table.MINIMUM_DRIVER
+    for release in wheel_table.RELEASES.values():
+        for variant in release.variants:
+            platforms = {architecture(arch).platform for arch in " ".join(variant.targets.values()).split()}
+            assert platforms == {variant.platform}
 
 
 def test_any_machine_gets_an_answer_that_neither_order_nor_unusable_cards_change():
@@ -284,8 +347,8 @@ def test_any_machine_gets_an_answer_that_neither_order_nor_unusable_cards_change
         driver = rng.choice([None, (470,), (570, 1), (595, 45, 4)])
         gpus = [any_gpu(usable=True) for _ in range(rng.randrange(4))]
         host = {"_system": rng.choice(["linux", "windows", "?"]), "_cpu": rng.choice(["x86_64", "aarch64"])}
-        wheel = machine(*gpus, **host).torch_wheel()
-        other = machine(any_gpu(usable=False), *reversed(gpus), **host).torch_wheel()
+        wheel = machine(*gpus, **host).torch_wheel(python="3.12")
+        other = machine(any_gpu(usable=False), *reversed(gpus), **host).torch_wheel(python="3.12")
         assert (wheel.version, wheel.variant) == (other.version, other.variant)
         assert wheel.reasons and "".join(wheel.reasons).isprintable()
         variants.add(wheel.variant)

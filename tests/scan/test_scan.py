@@ -10,7 +10,7 @@ import gpurt
 from gpurt._report.records import Gpu
 from gpurt._system.sysroot import Sysroot
 from gpurt._vendors.amd.kfd import gfx_name
-from tests.support.machines import codes, only
+from tests.support.machines import cards, codes, only
 from tests.support.sysroots import ACCELERATOR, AUDIO, BRIDGE, KFD_NODES, THREE_D, VGA
 
 
@@ -52,6 +52,27 @@ def test_all_four_vendors(tree):
         Gpu("intel", "0000:04:00.0", None, "bmg", False, True, "xe"),
     )
     assert machine.findings == ()
+
+
+def test_video_memory_and_the_nearest_processors_need_no_library(tree):
+    card = tree.folder(tree.amd().intel().addresses[0])
+    tree.write(f"{card}/mem_info_vram_total", f"{24 << 30}\n")
+    tree.write(f"{card}/local_cpulist", "0-2,8,10-11\n")
+    assert facts("total_memory", "cpu_affinity") == [(24 << 30, (0, 1, 2, 8, 10, 11)), (None, None)]
+    report = scan().to_json()
+    assert '"cpu_affinity": [0,1,2,8,10,11]' in report and gpurt.Machine.from_json(report).gpus == scan().gpus
+
+
+@pytest.mark.parametrize("text", ["0-", "3-1", "0-99999999999", "-1", "x"])
+def test_a_garbled_list_of_processors_is_unknown(tree, text):
+    tree.write(f"{tree.folder(tree.amd().addresses[0])}/local_cpulist", text)
+    assert facts("cpu_affinity") == [(None,)] and codes(scan()) == ["unreadable-file"]
+
+
+def test_where_the_os_does_not_tell_the_memory_the_driver_does(tree, install):
+    install("cuda", cards("cuda", tree.nvidia().addresses))
+    machine = gpurt.probe()
+    assert machine.gpus[0].total_memory == machine.platforms["cuda"].devices[0].total_memory > 0
 
 
 def test_what_is_no_gpu_is_left_out(tree):
@@ -256,6 +277,7 @@ def test_a_sleeping_gpu_is_left_asleep(tree, opened):
         tree.write(f"{tree.folder(address)}/power/runtime_status", "suspended\n")
     assert facts("usable") == [(True,)] * 4
     kept_in_memory = {"vendor", "device", "class", "numa_node", "runtime_status", "version", "properties"}
+    kept_in_memory |= {"local_cpulist", "mem_info_vram_total", "physical_vram_size_bytes"}
     assert {os.path.basename(path) for path in opened} - kept_in_memory == {
         "osrelease",
         "compatible",

@@ -13,6 +13,8 @@ from tests.support import child, standins
 TORCHRUN, OPEN_MPI, HYDRA = "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"
 MVAPICH2, MVAPICH3 = "MV2_COMM_WORLD_LOCAL_RANK", "MVP_COMM_WORLD_LOCAL_RANK"
 FLUX, PALS, SLURM = "FLUX_TASK_LOCAL_ID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"
+LSF, CRAY_PMI = "JSM_NAMESPACE_LOCAL_RANK", "PMI_LOCAL_RANK"
+HOROVOD, PADDLE = "HOROVOD_LOCAL_RANK", "PADDLE_LOCAL_RANK"
 
 
 def test_a_global_rank_is_not_a_local_one(setenv):
@@ -20,7 +22,18 @@ def test_a_global_rank_is_not_a_local_one(setenv):
     assert gpurt.local_rank() is None
 
 
-@pytest.mark.parametrize("variable", [TORCHRUN, OPEN_MPI, HYDRA, MVAPICH2, MVAPICH3, FLUX, PALS, SLURM])
+def test_minus_one_means_no_rank(setenv):
+    setenv(LOCAL_RANK=-1)
+    with simulate("a100:4"):
+        assert (gpurt.local_rank(), gpurt.device_for_local_rank()) == (None, DeviceSpec("cuda", 0))
+    setenv(SLURM_LOCALID=2)
+    assert gpurt.local_rank() == 2
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [TORCHRUN, OPEN_MPI, HYDRA, MVAPICH2, MVAPICH3, FLUX, PALS, SLURM, LSF, CRAY_PMI, HOROVOD, PADDLE],
+)
 def test_each_launchers_variable_is_read(variable, setenv):
     setenv(**{variable: " 3 "})
     assert gpurt.local_rank() == 3
@@ -32,6 +45,9 @@ def test_each_launchers_variable_is_read(variable, setenv):
         *((outer, TORCHRUN) for outer in (OPEN_MPI, HYDRA, MVAPICH2, FLUX, PALS, SLURM)),
         *((outer, inner) for outer in (SLURM, FLUX, PALS) for inner in (OPEN_MPI, HYDRA, MVAPICH3)),
         (SLURM, FLUX),
+        (LSF, TORCHRUN),
+        (SLURM, HOROVOD),
+        (SLURM, PADDLE),
         (SLURM, PALS),
         (PALS, FLUX),
     ],
@@ -76,7 +92,7 @@ def test_where_ancestors_cannot_be_read_the_usual_nesting_decides(setenv, monkey
 
 
 @pytest.mark.parametrize(
-    "value", ["", "-1", "1.0", "one", "$SLURM_LOCALID", "1_0", "٣", "9" * 5000, "\x1b[2J"]
+    "value", ["", "-2", "1.0", "one", "$SLURM_LOCALID", "1_0", "٣", "9" * 5000, "\x1b[2J"]
 )
 def test_a_rank_that_is_not_a_number_raises_and_does_not_fall_to_the_outer_launcher(value, setenv):
     setenv(LOCAL_RANK=value, SLURM_LOCALID=0)

@@ -159,6 +159,12 @@ COMPONENTS = {
     "free-threaded-python": Component(
         CondaForge(("python-freethreading==3.14.3",)), ("bin", "lib"), on_demand=True
     ),
+    "python-for-windows": Component(
+        CondaForge(("python=3.11", "pyinstaller=6"), "win-64"), ("*",), on_demand=True
+    ),
+    "python-for-arm": Component(
+        CondaForge(("python=3.11",), "linux-aarch64"), ("bin", "lib"), on_demand=True
+    ),
     "itt-headers": _conda("ittapi==3.23.0", "include/*"),
     # ITT's internal header is in no package, but Intel's Python binding has its types as debug information.
     "itt-client": _pypi("ittapi==1.2.2", "ittapi/native.*.so"),

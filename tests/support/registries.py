@@ -72,6 +72,8 @@ class CondaForge:
     """Packages with their dependencies, which find each other through relative run paths."""
 
     packages: tuple[str, ...]
+    subdir: str = field(default="", repr=False)
+    """Another system's, such as win-64."""
 
     def unpack(self, tree: Path, scratch: Path, shared: Path) -> None:
         try:
@@ -84,10 +86,13 @@ class CondaForge:
                 ["conda-forge"],
                 self.packages,
                 gateway=rattler.Gateway(cache_dir=shared / "conda-index"),
-                virtual_packages=rattler.VirtualPackage.detect(),
+                **self.target(rattler),
             )
             records = [record for record in records if self.takes(record.name.normalized)]
-            await rattler.install(records, tree, scratch, execute_link_scripts=False, show_progress=False)
+            platform = {"platform": rattler.Platform(self.subdir)} if self.subdir else {}
+            await rattler.install(
+                records, tree, scratch, execute_link_scripts=False, show_progress=False, **platform
+            )
 
         try:
             asyncio.run(install())
@@ -96,6 +101,22 @@ class CondaForge:
 
     def takes(self, name: str) -> bool:
         return True
+
+    def target(self, rattler) -> dict[str, object]:
+        if not self.subdir:
+            return {"virtual_packages": rattler.VirtualPackage.detect()}
+        has = (
+            {"__win": "10"}
+            if self.subdir.startswith("win")
+            else {"__unix": "0", "__linux": "6", "__glibc": "2.36"}
+        )
+        virtual = [
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
+            for name, version in has.items()
+        ]
+        return {"platforms": [self.subdir, "noarch"], "virtual_packages": virtual}
 
 
 class CondaForgeAlone(CondaForge):

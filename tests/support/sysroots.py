@@ -95,7 +95,7 @@ class Tree:
         count=1,
         version="580.65.06",
         driver="nvidia",
-        open_module=True,
+        open_module=None,
         numa_node=-1,
     ) -> "Tree":
         for _ in range(count):
@@ -112,6 +112,8 @@ class Tree:
             )
             self.node(f"nvidia{minor}")
         if driver == "nvidia":
+            if open_module is None:  # the flavour that drives the card: open from Turing on
+                open_module = device_id >= 0x1E00
             flavour = "Open Kernel Module for x86_64" if open_module else "x86_64 Kernel Module"
             self.write(
                 "proc/driver/nvidia/version",

@@ -9,7 +9,7 @@ import os
 from _thread import RLock, _local
 
 from ..._core import settings
-from ..._core.errors import Error, ForkError, InvalidDeviceError, NotAvailableError
+from ..._core.errors import DriverError, Error, ForkError, InvalidDeviceError, NotAvailableError
 from ..._core.failure import Failure
 from ..._core.lazy import importing
 from ..._core.text import printable
@@ -83,11 +83,7 @@ class Runtime:
     def open(self) -> Driver | None:
         """Load the library without starting it. Until a start, a change of variables begins a new search."""
         with self.lock:
-            wanted = [
-                settings.simulation(),
-                settings.library(self.platform),
-                os.environ.get("LD_LIBRARY_PATH"),
-            ]
+            wanted = self._search_variables()
             if not self.settled and wanted != self._opened_under:
                 self._alternatives = self._drivers(simulated=bool(wanted[0]))
                 self._opened = next(self._alternatives, None)
@@ -95,6 +91,9 @@ class Runtime:
                 if self._opened:
                     self.driver = self._opened
             return self._opened
+
+    def _search_variables(self) -> list[str | None]:
+        return [settings.simulation(), settings.library(self.platform), os.environ.get("LD_LIBRARY_PATH")]
 
     def _drivers(self, *, simulated: bool) -> Iterator[Driver]:
         if simulated:
@@ -136,6 +135,12 @@ class Runtime:
             self.count = count
         except Error as failure:
             self._failure = failure.with_traceback(None)
+        except OSError as fault:  # Windows' form of a crash, which the process outlives
+            cause = printable(f"{self.driver.library_path()} faulted as it started ({fault})")
+            crash = Failure(
+                "driver-crashed", cause, "Reinstall the graphics driver.", "start", 999, "crashed"
+            )
+            self._failure = DriverError._of(str(crash), self.platform.name, crash)
         self.settled = True
 
     def no_library(self) -> Failure:
@@ -146,12 +151,18 @@ class Runtime:
 
     def _absence(self) -> str:
         """Why there is no device."""
+        verdict = self.vendor.masks.verdict(self.environ, None)
+        is_unopened = not (
+            self.settled or settings.simulation() or self._opened_under == self._search_variables()
+        )
+        if verdict.hides_all and is_unopened:  # a library may crash as it loads, and could change nothing
+            return printable(f"{verdict.explanation} hides every device. Correct or unset it.")
         if not self.open():
             return f"{str(self.no_library()).rstrip('.')}."
         with importing:
             from ..._scan.obstacles import obstacles_now
 
-        if masks := self.vendor.masks.verdict(self.environ, None).explanation:
+        if masks := verdict.explanation:
             advice = f"{masks}. Correct or unset what hides the devices."
         else:
             advice = " ".join(map(str, obstacles_now(self.vendor)))

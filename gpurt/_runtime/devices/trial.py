@@ -58,6 +58,8 @@ def main(name: str, library: str) -> None:
     try:
         os.write(1, _BEGAN)
         vendor.driver(vendor, Library(library)).start()
+    except OSError:  # Windows' form of a crash
+        os._exit(1)
     finally:
         os.write(1, _ENDED)
         os._exit(0)  # a driver's exit handlers can hang or crash too

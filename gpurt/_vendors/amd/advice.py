@@ -1,13 +1,13 @@
 """Remedies for AMD's statuses, and what its variables do."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..._backend.advice import UNSET
 from ..._core.failure import Failure
+from ..._system import WINDOWS
 from ..cuda_like.advice import CudaLikeAdvice
 from ..cuda_like.statuses import CUDA_ERROR_LAUNCH_FAILED
-
-_OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+from . import override
 
 
 class AmdAdvice(CudaLikeAdvice):
@@ -17,23 +17,63 @@ class AmdAdvice(CudaLikeAdvice):
             "and the process has to restart."
         )
     }
-    sees_none = "Use a ROCm release that supports its architecture: HIP leaves out those it does not know."
+    sees_none = (
+        "Update AMD's graphics driver" if WINDOWS else "Use a ROCm release that supports its architecture"
+    ) + ": HIP leaves out the GPUs that it does not know."
     variables = (
         ("HSA_XNACK", "info", "changes the xnack feature that the devices report"),
         ("GPU_DEVICE_ORDINAL", "warning", "hides nothing from HIP, which obeys HIP_VISIBLE_DEVICES"),
     )
+    arch_variable = override.VARIABLE
+    builds_bring_library = True
 
-    def on_variables(self, environ: Mapping[str, str]) -> Iterator[tuple[str, Failure]]:
+    def posing(
+        self, arch: str, reported: str | None, variables: Mapping[str, str], system: str
+    ) -> tuple[str, str | None]:
+        name = min(filter(override.is_override, variables), default=None)
+        if name is None:
+            return arch, None
+        typed = f"{name}={variables[name]!r}"
+        if system == "windows":
+            return arch, f"{typed} has no effect on Windows"
+        # Which card a node's own variable is for, only the driver can tell.
+        by_node = (
+            reported
+            if len([*filter(override.is_override, variables)]) > (name == override.VARIABLE)
+            else None
+        )
+        posed = by_node or override.named_arch(variables.get(override.VARIABLE, ""))
+        if posed is None:
+            return (
+                arch,
+                f"{typed} is left out of account: it is malformed, or names a node that HIP did not show",
+            )
+        if posed == arch:
+            return arch, None
+        if override.can_pose_as(arch, posed):
+            return posed, f"{typed} makes {arch} run {posed}'s code, so keep it set"
+        return arch, f"{typed} must not reach {arch}, which cannot run {posed}'s code: unset it"
+
+    def on_variables(
+        self, environ: Mapping[str, str], archs: Sequence[str] = ()
+    ) -> Iterator[tuple[str, Failure]]:
         yield from super().on_variables(environ)
-        for variable in environ:
-            if variable.rstrip("0123456789") in (_OVERRIDE, f"{_OVERRIDE}_"):  # a suffix names one node
-                yield _on_override(variable, environ[variable])
+        for variable in filter(override.is_override, environ):
+            yield _on_override(variable, environ[variable], archs if variable == override.VARIABLE else ())
 
 
-def _on_override(variable: str, value: str) -> tuple[str, Failure]:
-    parts = value.split(".")
-    if len(parts) == 3 and all(part.isascii() and part.isdigit() for part in parts):
-        cause = f"{variable}={value!r} makes HIP report that architecture, whatever the GPU's own is"
-        return "warning", Failure("arch-override", cause, f"{UNSET} Code for another architecture can hang.")
-    cause = f"{variable}={value!r} is malformed, which stops HIP from finding any GPU"
-    return "error", Failure("bad-variable", cause, "Unset it, or give three decimal numbers, as in 11.0.0.")
+def _on_override(variable: str, value: str, archs: Sequence[str]) -> tuple[str, Failure]:
+    if WINDOWS:
+        return "info", Failure("variable-set", f"{variable}={value!r} has no effect on Windows", UNSET)
+    if not override.numbers(value):
+        cause = f"{variable}={value!r} is malformed, which stops HIP from finding any GPU"
+        return "error", Failure(
+            "bad-variable", cause, "Unset it, or give three decimal numbers, as in 11.0.0."
+        )
+    posed = override.named_arch(value)
+    if foreign := [arch for arch in archs if posed and not override.can_pose_as(arch, posed)]:
+        cause = f"{variable}={value!r} makes HIP give {posed}'s code to {foreign[0]}, which cannot run it"
+        remedy = f"Unset it. {variable}_N, with the node's number from `rocminfo`, overrides one GPU alone."
+        return "warning", Failure("arch-override", cause, remedy)
+    cause = f"{variable}={value!r} makes HIP report that architecture, whatever the GPU's own is"
+    return "warning", Failure("arch-override", cause, f"{UNSET} Code for another architecture can hang.")

@@ -106,6 +106,7 @@ LIBRARY = LibrarySpec(
     windows_names=("amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"),
     required_symbol="hipGetDeviceCount",
     remedy="Install ROCm's HIP runtime or a ROCm build of PyTorch",
+    windows_remedy="Install AMD's graphics driver (Adrenalin) from amd.com/support",
     first_folders=WHEEL_FOLDERS,
     folders=ROCM_FOLDERS,
     coexists_on_windows=True,

@@ -5,7 +5,7 @@ import os
 from ..._backend.scanner import Scanner, render_nodes_of
 from ..._core.failure import Failure
 from ..._system.device_nodes import withheld
-from ..._system.pci import ACCELERATOR, DISPLAY, Card
+from ..._system.pci import ACCELERATOR, DISPLAY, PCI_DEVICES, Card
 from ..._system.sysroot import Sysroot
 from .kfd import read_topology
 
@@ -14,10 +14,18 @@ _DXG_VARIABLE = "HSA_ENABLE_DXG_DETECTION"
 
 class AmdScanner(Scanner):
     kernel_drivers = ("amdgpu",)
-    install = "Install a kernel and firmware whose amdgpu knows this card, and boot without nomodeset"
+    install = "Install a kernel and firmware whose amdgpu knows this card"
     pass_in = "`--device /dev/kfd --device /dev/dri`"
     pci_classes = (DISPLAY, ACCELERATOR)  # Instinct cards are of the second
     not_gpus = (0x4752, 0x515E, 0x5969)  # Rage XL and ES1000, the VGA of older management controllers
+    api_name = "HIP"
+    first_linux = (
+        dict.fromkeys(("gfx1100", "gfx1101", "gfx1102", "gfx1103"), (6, 2))
+        | dict.fromkeys(("gfx1150", "gfx1151", "gfx1152"), (6, 10))
+        | dict.fromkeys(("gfx1200", "gfx1201"), (6, 14))
+    )
+    splits_cards = True
+    memory_files = ("mem_info_vram_total",)
 
     def inspect(self, root: Sysroot, cards: list[Card], patience: float) -> None:
         nodes = self.nodes(root)
@@ -62,6 +70,24 @@ class AmdScanner(Scanner):
                     "See `dmesg | grep kfd`. The card may be too old, or its slot may lack PCIe atomics.",
                 )
                 card.obstacle = card.obstacle or (card.doubt if topology.complete else None)
+
+    def misfit(self, root: Sysroot, card: Card) -> Failure | None:
+        if card.driver == "radeon" and card.arch is None:
+            cause = "its kernel driver is radeon, so it is older than any GPU that ROCm supports"
+            return Failure("wrong-kernel-driver", cause, "No driver will help: use the CPU or a newer card.")
+        return super().misfit(root, card)
+
+    def has_hidden_gpus(self, root: Sysroot) -> bool:
+        return root.exists("/dev/kfd") and not root.entries(
+            PCI_DEVICES
+        )  # the module makes it with no card too
+
+    def library_remedy(self, environment: str | None) -> str | None:
+        if environment == "apptainer":
+            return (
+                "Run the container with `--rocm`, or use an image that has ROCm or a ROCm build of PyTorch."
+            )
+        return super().library_remedy(environment)
 
     def wsl_obstacle(self) -> Failure | None:
         if os.environ.get(_DXG_VARIABLE) == "1":

@@ -1,6 +1,7 @@
 """What the statuses of CUDA, HIP and MUSA usually mean."""
 
-from ..._backend.advice import BAD_IMAGE, FREE_HOST_MEMORY, FREE_MEMORY, Advice
+from ..._backend.advice import BAD_IMAGE, FREE_HOST_MEMORY, FREE_MEMORY, RESTART_WINDOWS, Advice
+from ..._system import WINDOWS
 from . import statuses
 
 RESTART = "Every later call fails too, so the process has to restart."
@@ -64,6 +65,11 @@ _AT_START = {
     ),
     statuses.CUDA_ERROR_UNKNOWN: "The kernel driver is in a bad state: reload its module, or reboot.",
 }
+# Windows has no fork, no device files, no stubs and no modules to reload.
+_AT_START_ON_WINDOWS = dict.fromkeys(_AT_START, RESTART_WINDOWS) | {
+    status: _AT_START[status]
+    for status in (statuses.hipErrorInsufficientDriver, statuses.CUDA_ERROR_INVALID_DEVICE)
+}
 _BY_OPERATION = {
     ("allocate_host", statuses.CUDA_ERROR_OUT_OF_MEMORY): FREE_HOST_MEMORY,
     **dict.fromkeys(
@@ -81,4 +87,15 @@ _BY_OPERATION = {
 
 
 class CudaLikeAdvice(Advice):
-    by_status, at_start, by_operation = _BY_STATUS, _AT_START, _BY_OPERATION
+    by_status, by_operation = _BY_STATUS, _BY_OPERATION
+    at_start = _AT_START_ON_WINDOWS if WINDOWS else _AT_START
+    vague = (
+        statuses.CUDA_ERROR_NOT_INITIALIZED,
+        statuses.CUDA_ERROR_OPERATING_SYSTEM,
+        statuses.CUDA_ERROR_UNKNOWN,
+    )
+    of_mismatch = (
+        statuses.CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,
+        statuses.CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE,
+        statuses.hipErrorInsufficientDriver,
+    )

@@ -1,11 +1,20 @@
 """Remedies for Level Zero's statuses, and what its variables do."""
 
-from ..._backend.advice import BAD_IMAGE, FREE_HOST_MEMORY, FREE_MEMORY, Advice
+from ..._backend.advice import (
+    BAD_IMAGE,
+    FREE_HOST_MEMORY,
+    FREE_MEMORY,
+    REINSTALL,
+    RESTART_WINDOWS,
+    SYSTEM_LOG,
+    Advice,
+)
+from ..._system import WINDOWS
 from . import abi
 
 _BY_STATUS = {
     abi.ZE_RESULT_ERROR_DEVICE_LOST: (
-        "The device hung or was reset: see the kernel's log, and restart the program."
+        f"The device hung or was reset: see {SYSTEM_LOG}, and restart the program."
     ),
     abi.ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY: FREE_MEMORY,
     abi.ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET: (
@@ -19,10 +28,16 @@ _BY_STATUS = {
     ),
     abi.ZE_RESULT_ERROR_INVALID_NATIVE_BINARY: BAD_IMAGE,
 }
+_ON_WINDOWS = {
+    abi.ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET: RESTART_WINDOWS,
+    abi.ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS: "Run the program as an administrator.",
+    abi.ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE: REINSTALL,
+}
 
 
 class IntelAdvice(Advice):
-    by_status = _BY_STATUS
+    by_status = _BY_STATUS | (_ON_WINDOWS if WINDOWS else {})
+    lists_discrete_first = True
     by_operation = dict.fromkeys(
         [
             ("allocate_host", abi.ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY),
@@ -30,7 +45,11 @@ class IntelAdvice(Advice):
         ],
         FREE_HOST_MEMORY,
     )
-    sees_none = "Install a compute runtime that supports it: Intel's GPUs before Xe need the legacy one."
+    sees_none = (
+        "Install Intel's current graphics driver for it."
+        if WINDOWS
+        else "Install a compute runtime that supports it: Intel's GPUs before Xe need the legacy one."
+    )
     variables = (
         ("ZE_FLAT_DEVICE_HIERARCHY", "info", "decides whether a device is a tile or a whole card"),
         ("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "info", "decides how the devices are numbered"),

@@ -53,6 +53,7 @@ LIBRARY = LibrarySpec(
     windows_names=("ze_loader.dll",),
     required_symbol="zeInit",
     remedy="Install the Level Zero loader and Intel's compute runtime (libze1, libze-intel-gpu1 and libigc2)",
+    windows_remedy="Install Intel's graphics driver from intel.com/download-center",
 )
 
 

@@ -73,3 +73,7 @@ class IntelFacts(Facts):
         if arch in ("pvc", "bmg", "lnl", "ptl", "wcl", "nvl", "cri"):
             return ["float64", "tf32", "float16", "bfloat16"]
         return []
+
+    def is_target(self, spelling: str) -> bool:
+        is_number = spelling.count(".") == 2 and spelling.replace(".", "").isdigit()  # as unnamed ones have
+        return is_number or any(spelling == known.arch for known in self.architectures())

@@ -7,6 +7,7 @@ from _thread import allocate_lock
 from ..._backend.monitor import Gauge, Monitor, in_bytes, memory, percent, table_of
 from ..._core.lazy import importing
 from ..._core.properties import format_uuid
+from ..._system import WINDOWS
 from ..._system.descriptors import drm_descriptors
 from ..._system.sysroot import integer
 
@@ -39,7 +40,8 @@ class IntelMonitor(Monitor):
         self._descriptors: Descriptors | None = None
 
     def gauge(self, card: Card) -> Gauge:
-        return (_IntelGauge if card.driver in ("i915", "xe", "sysman") else Gauge)(self, card)
+        is_driven = not card.obstacle if WINDOWS else card.driver in ("i915", "xe", "sysman")
+        return (_IntelGauge if is_driven else Gauge)(self, card)
 
     def list_cards(self) -> list[Card]:
         sysman = _start_sysman("")
@@ -80,7 +82,7 @@ class _IntelGauge(Gauge):
         card, number, sensors = self.card, self.first_number, self.sensor_folders()
         told: dict[str, Any] = {}
         # The kernel's files have all that Sysman knows of an integrated GPU.
-        if card.driver == "sysman" or not (card.integrated or card.obstacle):
+        if WINDOWS or card.driver == "sysman" or not (card.integrated or card.obstacle):
             self._sysman = self._sysman or _start_sysman(str(card.address))
             told = self._sysman.read().get(str(card.address), {})
             if told.get("lost"):

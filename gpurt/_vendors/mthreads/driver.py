@@ -21,6 +21,7 @@ LIBRARY = LibrarySpec(
     windows_names=("mtmusa.dll",),
     required_symbol="muInit",
     remedy="Install Moore Threads' driver package (in a container, use its container toolkit)",
+    windows_remedy="Install Moore Threads' graphics driver",
     folders=("$MUSA_HOME/lib", "$MUSA_PATH/lib", "/usr/local/musa/lib", "/opt/musa/lib"),
     objection=cuda.stub_check(FUNCTIONS),
 )

@@ -17,6 +17,7 @@ from ctypes import (
 
 from ..._backend.monitor import Calls, Gauge, Monitor, memory, percent
 from ..._core.properties import decode, format_pci_address
+from ..._system import WINDOWS
 from ..._system.loader import LibrarySpec
 from .driver import LIBRARY as DRIVER
 
@@ -73,7 +74,8 @@ class MooreThreadsMonitor(Monitor):
         self._starting = allocate_lock()
 
     def gauge(self, card: Card) -> Gauge:
-        return (_MtmlGauge if card.driver == "mtgpu" else Gauge)(self, card)
+        is_driven = not card.obstacle if WINDOWS else card.driver == "mtgpu"
+        return (_MtmlGauge if is_driven else Gauge)(self, card)
 
     def renew(self) -> None:
         super().renew()

@@ -1,5 +1,11 @@
 """Remedies for NVIDIA's statuses, and what its variables do."""
 
+from collections.abc import Sequence
+
+from ..._backend.vendor import Vendor
+from ..._core.failure import Failure
+from ..._core.lazy import importing
+from ..._system import WINDOWS
 from ..cuda_like import statuses
 from ..cuda_like.advice import RESTART, CudaLikeAdvice
 
@@ -66,6 +72,14 @@ _AT_START = {
 
 class NvidiaAdvice(CudaLikeAdvice):
     by_status = DRIVER_API_REMEDIES | _OF_PTX
-    at_start = dict(CudaLikeAdvice.at_start) | _AT_START
-    sees_none = "Check that `nvidia-smi` lists it, and see `dmesg | grep NVRM`."
+    at_start = dict(CudaLikeAdvice.at_start) | ({} if WINDOWS else _AT_START)
+    sees_none = "Check that `nvidia-smi` lists it, and " + (
+        "update the graphics driver." if WINDOWS else "see `dmesg | grep NVRM`."
+    )
     variables = (("CUDA_DEVICE_ORDER", "info", "decides how the devices are numbered"),)
+
+    def why_unlisted(self, vendor: Vendor, names: Sequence[str]) -> Failure | None:
+        with importing:
+            from .mig import in_the_way
+
+        return in_the_way(vendor, names)

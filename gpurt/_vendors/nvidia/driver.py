@@ -122,6 +122,7 @@ LIBRARY = LibrarySpec(
     windows_names=("nvcuda.dll",),
     required_symbol="cuInit",
     remedy="Install NVIDIA's driver (in a container, start it with GPU access)",
+    windows_remedy="Install NVIDIA's graphics driver from nvidia.com/drivers",
     first_folders=FIRST_FOLDERS,
     folders=FOLDERS,
     objection=stub_check(FUNCTIONS),

@@ -21,6 +21,8 @@ _LIMITS = (
     ("sm_107", 228, 1024),
     ("sm_101 sm_110", 228, 1536),  # Thor, before and after CUDA 13 renamed it
 )
+_RENAMED = {101: 110}
+_TEGRA = (53, 62, 72, 87)  # these run no cubin but their own
 
 
 def _limits(arch: str, shared_kib: int, threads: int) -> Architecture:
@@ -74,9 +76,7 @@ class NvidiaFacts(Facts):
             yield from (_limits(arch, shared_kib, threads) for arch in names.split())
 
     def more_dtypes(self, arch: str) -> list[str]:
-        digits = arch.partition("_")[2]
-        number = int(digits) if digits.isdigit() else 0
-        found = ["float64"]
+        number, found = number_of(arch), ["float64"]
         if number >= 53:
             found += ["float16"]
         if number >= 80:
@@ -87,3 +87,21 @@ class NvidiaFacts(Facts):
 
     def plain_arch(self, spelling: str) -> str:
         return spelling[:-1] if spelling.endswith(("a", "f")) else spelling
+
+    def is_target(self, spelling: str) -> bool:
+        return number_of(self.plain_arch(spelling).replace("compute_", "sm_", 1)) >= 10
+
+    def runs(self, arch: str, target: str) -> bool:
+        kind, _, digits = self.plain_arch(target).partition("_")
+        own, built = (_RENAMED.get(number, number) for number in (number_of(arch), int(digits)))
+        if own == built or target.endswith("a"):
+            return own == built
+        if kind == "compute" and not target.endswith("f"):  # the driver compiles PTX for any later GPU
+            return own > built
+        return own // 10 == built // 10 and own > built and own not in _TEGRA
+
+
+def number_of(arch: str | None) -> int:
+    """86 for sm_86, and 0 for what is no such name."""
+    digits = arch[3:] if arch and arch.startswith("sm_") else ""
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 5 else 0

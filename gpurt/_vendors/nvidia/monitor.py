@@ -132,7 +132,7 @@ class NvidiaMonitor(Monitor):
         super().__init__(vendor, root)
 
     def gauge(self, card: Card) -> Gauge:
-        kinds = {"nvidia": _NvmlGauge, "nvgpu": _JetsonGauge}
+        kinds = {"nvidia": _NvmlGauge, "nvlddmkm": _NvmlGauge, "nvgpu": _JetsonGauge}
         gauge = self.gauges[card.address] = kinds.get(card.driver or "", Gauge)(self, card)
         return gauge
 

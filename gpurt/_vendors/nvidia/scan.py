@@ -6,24 +6,39 @@ import time
 from ..._backend.scanner import Scanner
 from ..._core.failure import Failure
 from ..._core.lazy import importing
-from ..._core.text import printable
+from ..._core.text import dotted, printable
 from ..._system.device_nodes import withheld
 from ..._system.pci import Card, is_pci_address
 from ..._system.sysroot import Sysroot
-from . import jetson
+from . import jetson, modules
+from .mig import GPUS
 
-_NVIDIA_GPUS = "/proc/driver/nvidia/gpus"
+_VERSION = "/proc/driver/nvidia/version"
+_FROM_THE_HOST = "It must come from the host, so install no driver here: "
+_COMPUTE = "NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+_LIBRARY_REMEDIES = {
+    "docker": (
+        f"start the container with `--gpus all` and {_COMPUTE}. In Compose, list `compute` under "
+        "`capabilities`."
+    ),
+    "podman": "start the container with `--device nvidia.com/gpu=all`.",
+    "kubernetes": f"give the pod NVIDIA's runtime class and {_COMPUTE}.",
+    "apptainer": "run the container with `--nv`.",
+    "flatpak": "run `flatpak update` on the host, which fetches the libraries for its driver.",
+    "snap": "connect the snap's `opengl` interface.",
+    "wsl": "update the driver in Windows, which fills /usr/lib/wsl/lib, and run `wsl --shutdown` there.",
+}
 
 
 class NvidiaScanner(Scanner):
     kernel_drivers = ("nvidia",)
-    install = "Install NVIDIA's driver, and with Secure Boot enrol its signing key"
+    api_name = "CUDA"
     pass_in = "`--gpus all`"
-    version_file = "/proc/driver/nvidia/version"
+    version_file = _VERSION
 
     def inspect(self, root: Sysroot, cards: list[Card], patience: float) -> None:
         nodes = self.nodes(root)
-        listed = dict.fromkeys(filter(is_pci_address, root.entries(_NVIDIA_GPUS)))
+        listed = dict.fromkeys(filter(is_pci_address, root.entries(GPUS)))
         on_bus = {card.address for card in cards}
         cards += [self.card(address) for address in listed if address not in on_bus]
         for card in cards:
@@ -34,7 +49,7 @@ class NvidiaScanner(Scanner):
         # NVIDIA's container runtime lists only the GPUs that it has passed in.
         given = [card for card in driven if not listed or card.address in listed]
         for card in set(driven).difference(given):
-            card.obstacle = withheld(f"it is not in {_NVIDIA_GPUS}, so it was not passed to this container")
+            card.obstacle = withheld(f"it is not in {GPUS}, so it was not passed to this container")
         known = {}
         for card, fields in _read_information(root, given, patience).items():
             card.name = printable(fields["Model"]) if fields.get("Model", "Unknown") != "Unknown" else None
@@ -46,7 +61,7 @@ class NvidiaScanner(Scanner):
                     "gpu-excluded", cause, "Take it out of NVreg_ExcludedGpus and reboot."
                 )
         # On a headless host there are no nodes until libcuda first runs this setuid helper.
-        made_on_demand = root.exists("/usr/bin/nvidia-modprobe") and not _in_container(root)
+        made_on_demand = root.exists("/usr/bin/nvidia-modprobe") and not root.container()
         control = nodes.obstacle_at("/dev/nvidiactl")
         for card in given:
             card.obstacle = card.obstacle or control
@@ -67,17 +82,56 @@ class NvidiaScanner(Scanner):
         return "jetson" if board else None
 
     def has_hidden_gpus(self, root: Sysroot) -> bool:
-        return root.exists("/dev/nvidiactl")  # a sandbox may show nothing but the nodes
+        """A sandbox may show nothing but the nodes, and WSL nothing but the tool that it hands in."""
+        if root.exists("/dev/dxg"):
+            return root.exists("/usr/bin/nvidia-smi" if root.container() else "/usr/lib/wsl/lib/nvidia-smi")
+        return root.exists("/dev/nvidiactl") and any(
+            name.startswith("nvidia") and name[6:].isdigit() for name in root.entries("/dev")
+        )
+
+    def install_for(self, card: Card) -> str:
+        return f"Install {modules.need_of(card).wanted()}, and with Secure Boot enrol its signing key"
+
+    def misfit(self, root: Sysroot, card: Card) -> Failure | None:
+        need = modules.need_of(card)
+        banner = root.text(_VERSION) if card.driver in (None, "nvidia") else None
+        is_open = None if not banner or "Kernel Module" not in banner else "Open Kernel Module" in banner
+        cause = need.misfit(card.version or (root.version(_VERSION) if banner else None), is_open)
+        return (
+            Failure("wrong-kernel-driver", cause, f"Install {need.wanted()}, and reboot.") if cause else None
+        )
+
+    def windows_driver(self, card: Card) -> str:
+        return f"{modules.need_of(card).wanted(on_windows=True)}, from nvidia.com/drivers"
+
+    def own_version(self, version: tuple[int, ...]) -> tuple[int, ...]:
+        """31.0.15.7652 is 576.52."""
+        return divmod(version[-2] % 10 * 10000 + version[-1], 100)
+
+    def library_remedy(self, environment: str | None) -> str | None:
+        return environment and _FROM_THE_HOST + _LIBRARY_REMEDIES[environment]
+
+    def is_declined(self) -> bool:
+        return os.environ.get("NVIDIA_VISIBLE_DEVICES") in ("none", "void")
+
+    def api_of(self, module: tuple[int, ...], system: str) -> tuple[int, ...] | None:
+        api = max(
+            (api for branch, api in modules.CUDA_OF_BRANCH.items() if branch <= module[0]), default=None
+        )
+        return (11, 8) if api == (12, 0) and module < modules.FIRST_FOR_CUDA_12.get(system, ()) else api
+
+    def needed_for(self, api: tuple[int, ...], system: str, environment: str | None) -> str:
+        branch = next((branch for branch, has in modules.CUDA_OF_BRANCH.items() if has >= api[:2]), None)
+        if environment == "jetson" or branch is None:
+            return f"a {'JetPack' if environment == 'jetson' else 'driver'} with CUDA {dotted(api)}"
+        first = modules.FIRST_FOR_CUDA_12.get(system, (branch,)) if branch == 525 else (branch,)
+        return f"driver {dotted(first)} (CUDA {dotted(api)})"
 
     def library_fits(self, library: tuple[int, ...], module: tuple[int, ...]) -> bool:
         return library[0] < 100 or library == module  # on Jetson and WSL the file is just libcuda.so.1.1
 
     def version_text(self, version: tuple[int, ...]) -> str:
         return ".".join(f"{part:02}" for part in version)  # as in 580.65.06
-
-
-def _in_container(root: Sysroot) -> bool:
-    return root.exists("/.dockerenv") or root.exists("/run/.containerenv")
 
 
 def _read_information(root: Sysroot, cards: list[Card], patience: float) -> dict[Card, dict[str, str]]:
@@ -88,7 +142,7 @@ def _read_information(root: Sysroot, cards: list[Card], patience: float) -> dict
         import threading
 
     paths = {
-        card: f"{_NVIDIA_GPUS}/{card.address}/information"
+        card: f"{GPUS}/{card.address}/information"
         for card in cards
         if root.text(f"{card.folder}/power/runtime_status") not in ("suspended", "suspending")
     }

@@ -1,0 +1,38 @@
+"""What only one system can tell: its display adapters, its C library, its version."""
+
+import os
+import sys
+
+if sys.platform == "win32":
+    from .device_manager import adapters as adapters
+
+    def libc() -> tuple[str | None, tuple[int, ...] | None]:
+        return None, None
+
+    def macos_version() -> tuple[int, ...] | None:
+        return None
+
+else:
+    from . import posix
+    from .pci import Adapter
+    from .sysroot import dotted_version, integer
+
+    def adapters() -> list[Adapter] | None:
+        return None
+
+    def libc() -> tuple[str | None, tuple[int, ...] | None]:
+        """The kind of Linux's C library, and glibc's version."""
+        try:
+            version = dotted_version(os.confstr("CS_GNU_LIBC_VERSION") or "")
+        except (ValueError, OSError):
+            version = None
+        if version:
+            return "glibc", version
+        return "musl" if b"/ld-musl-" in posix.read_file("/proc/self/maps") else None, None
+
+    def macos_version() -> tuple[int, ...] | None:
+        """From the kernel's, since macOS tells an older program that it is 10.16."""
+        darwin = integer(os.uname().release.partition(".")[0]) if posix.SYSTEM == "darwin" else None
+        if darwin is None:
+            return None
+        return (10, darwin - 4) if darwin < 20 else (darwin - 9 if darwin < 25 else darwin + 1,)

@@ -1,0 +1,28 @@
+"""Commands that a person can paste. On Windows they suit both cmd and PowerShell."""
+
+import errno
+from collections.abc import Sequence
+
+from .._core.lazy import importing
+from . import WINDOWS, native
+
+
+def setting(variable: str, value: str, system: str = native.SYSTEM) -> str:
+    """The command that sets a variable. On Windows it holds for the programs that are started afterwards."""
+    if system == "windows":
+        return f'setx {variable} "{value}"'
+    is_plain = all(char.isalnum() or char in "_,./+-" for char in value)
+    return f"export {variable}=" + (value if is_plain else "'{}'".format(value.replace("'", "'\\''")))
+
+
+def joined(words: Sequence[str]) -> str:
+    """Words as one command line. cmd does not know single quotes."""
+    with importing:
+        import shlex
+        import subprocess
+
+    return subprocess.list2cmdline(words) if WINDOWS else shlex.join(words)
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    return isinstance(error, BrokenPipeError) or (WINDOWS and error.errno == errno.EINVAL)
