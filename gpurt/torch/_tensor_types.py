@@ -10,6 +10,7 @@ from ._wrappers import BACKEND, Function
 
 
 class _TensorType(type):
+    __module__, __qualname__ = "torch", "tensortype"  # Dynamo knows PyTorch's own by this name
     dtype: torch.dtype
 
     def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> Any:

@@ -203,10 +203,13 @@ def test_a_kernel_registered_for_cuda_serves_the_backend():
     assert twice(X.cuda(), torch.device("cuda:1")).sum().item() == 8
 
 
+DEFINITIONS = torch.library.Library("gpurt_whole", "DEF")  # PyTorch 2.7 cannot compile once one has gone
+
+
+@torch.inference_mode()  # the rig has no autograd fallback on PyTorch 2.7
 def test_a_whole_library_for_cuda_serves_the_backend():
-    definitions = torch.library.Library("gpurt_whole", "DEF")
     kernels = torch.library.Library("gpurt_whole", "IMPL", "CUDA")
-    definitions.define("negate(Tensor x) -> Tensor")
+    DEFINITIONS.define("negate(Tensor x) -> Tensor")
     kernels.impl("negate", torch.neg)
     assert torch.ops.gpurt_whole.negate(X.cuda()).sum().item() == -4
 

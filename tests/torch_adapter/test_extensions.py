@@ -118,6 +118,7 @@ def test_load_builds_for_musa_and_again_after_a_change(project, monkeypatch):
         assert load_inline("inline", *sources, no_implicit_headers=True, **options).value == 37
 
 
+@torch.inference_mode()  # the rig has no autograd fallback on PyTorch 2.7
 def test_an_extension_with_pytorchs_whole_header_takes_the_backends_tensors(project, monkeypatch):
     from torch.utils.cpp_extension import load
 
