@@ -93,3 +93,4 @@ if torch.distributed.is_available():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # PyTorch's own kernel would hand Gloo the device's tensors
             _c10d.impl(_op, partial(_fallback, _op), "PrivateUse1")
+            _c10d.impl(_op, torch.library.fallthrough_kernel, "AutogradPrivateUse1")
