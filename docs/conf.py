@@ -37,7 +37,7 @@ html_copy_source = False
 
 GUIDES = """
     devices watching work kernels interop profiling porting pytorch migrating toolchain translation
-    installers wheels simulation troubleshooting *
+    installers wheels simulation *
 """
 # Each part of the sidebar names the pages that come first. A new page joins its part by the pattern.
 SIDEBAR = {
