@@ -181,5 +181,5 @@ def _what_to_install(platform: str) -> str:
     except Error:
         wheel = None
     if wheel and wheel.variant and wheel.variant.startswith(prefix):
-        return f"pip install --force-reinstall torch=={wheel.version} --index-url {wheel.index_url}"
+        return f'pip install --force-reinstall "{wheel.requirement}" --index-url {wheel.index_url}'
     return f"install its {kind} build (`python -m gpurt wheel` tells which builds fit this machine)"

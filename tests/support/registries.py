@@ -89,7 +89,7 @@ class CondaForge:
                 **self.target(rattler),
             )
             records = [record for record in records if self.takes(record.name.normalized)]
-            platform = {"platform": rattler.Platform(self.subdir)} if self.subdir else {}
+            platform = {"platform": rattler.Subdir(self.subdir)} if self.subdir else {}
             await rattler.install(
                 records, tree, scratch, execute_link_scripts=False, show_progress=False, **platform
             )

@@ -13,6 +13,8 @@ from tests.rigs.rig import build, cached
 from tests.support import child, components
 
 DRIVER = Path(__file__).with_name("driver.c")
+# Not the display class's own key, which Wine empties whenever a program opens its desktop.
+DRIVERS = "{00000000-0000-0000-0000-000000000001}"
 WINE = {"wine": "wine wine64", "x86_64-w64-mingw32-gcc": "gcc-mingw-w64-x86-64-win32"}
 QEMU = {"qemu-aarch64": "qemu-user", "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu libc6-dev-arm64-cross"}
 
@@ -57,8 +59,8 @@ class Card:
         lines = [f"[{instance}]", f'"ClassGUID"="{display}"', f'"DeviceDesc"="{self.name}"']
         lines += [f'"CompatibleIDs"=hex(7):{compatible.hex(",")}']
         if self.service:
-            lines += [f'"Service"="{self.service}"', rf'"Driver"="{display}\\10{number:02}"']
-            lines += [rf"[{root}\Control\Class\{display}\10{number:02}]", f'"DriverVersion"="{self.version}"']
+            lines += [f'"Service"="{self.service}"', rf'"Driver"="{DRIVERS}\\10{number:02}"']
+            lines += [rf"[{root}\Control\Class\{DRIVERS}\10{number:02}]", f'"DriverVersion"="{self.version}"']
         if isinstance(self.memory, bytes):
             lines += [f'"HardwareInformation.qwMemorySize"=hex:{self.memory.hex(",")}']
         elif self.memory:
@@ -120,7 +122,7 @@ class Windows:
     def equip(self, *cards: Card, libraries: tuple[str, ...] = ()) -> None:
         removal = r"[-HKEY_LOCAL_MACHINE\SYSTEM\CurrentControlSet\Enum\PCI]"
         classes = r"HKEY_LOCAL_MACHINE\SYSTEM\CurrentControlSet\Control\Class"
-        removal += rf"{chr(10)}[-{classes}\{{4d36e968-e325-11ce-bfc1-08002be10318}}]"
+        removal += rf"{chr(10)}[-{classes}\{DRIVERS}]"
         self._import("\n".join([removal, *(card.registry_text(n) for n, card in enumerate(cards))]))
         for name in ("nvcuda.dll", "amdhip64_7.dll"):
             path = self.folder / "prefix/drive_c/windows/system32" / name

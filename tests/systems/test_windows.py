@@ -234,6 +234,7 @@ def test_flags_are_quoted_for_cmd(windows):
 
 def test_the_installer_example_frozen(windows, tmp_path):
     options = ["--onefile", "--log-level=ERROR", "--paths", on_z(child.ROOT)]
+    options += [f"--exclude-module={name}" for name in ("setuptools", "ssl", "hashlib")]  # only to save time
     built = windows.python(
         "-m", "PyInstaller", *options, on_z(child.ROOT / "examples/installer.py"), cwd=tmp_path
     )
