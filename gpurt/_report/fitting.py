@@ -145,7 +145,11 @@ class Fitting:
         needs = VENDORS[build.platform].scanner.needed_for(
             least, self.machine.system, self.machine.environment
         )
-        found = f"this one has {dotted(version)}" if version else "none is known to be here"
+        found = (
+            f"this one has {dotted(version)}"
+            if version
+            else "this machine has none, or one of unknown version"
+        )
         return f"needs {needs} or later, and {found}"
 
     def api_version(self, gpus: Sequence[Gpu]) -> tuple[int, ...] | None:
@@ -164,7 +168,7 @@ class Fitting:
         driver = f"driver {scanner.version_text(module)}" if module else "a driver"
         if version:
             return f"{text}, with {driver} for {scanner.api_name} {dotted(version)}"
-        return f"{text}, with {driver}" if module else f"{text}, with a driver of unknown version"
+        return f"{text}, with {driver}" if module else text
 
     def preamble(self, wanted: Sequence[Gpu]) -> list[str]:
         """The GPUs that would deserve the build if they worked, and then what the user has set."""
@@ -176,17 +180,18 @@ class Fitting:
         if self.forced not in (None, name):
             return None
         own = [gpu for gpu in self.gpus if gpu.vendor == platform.vendor]
-        errors = (each for each in self.machine.findings if each.severity == "error")
-        finding = next((each for each in errors if each.cause.startswith(platform.title)), None)
-        is_wanted = bool(wanted) and wanted[0].vendor == platform.vendor
-        lacks_library = status == "no-library" and not (
-            is_wanted and VENDORS[name].advice.builds_bring_library
+        finding = next(
+            (each for each in self.machine.findings if each.cause.startswith(platform.title)), None
         )
-        fails = status in _BROKEN or lacks_library or (status == "no-device" and finding is not None)
+        is_error = finding is not None and finding.severity == "error"
+        is_wanted = bool(wanted) and wanted[0].vendor == platform.vendor
+        fails = status in _BROKEN
+        if not (is_wanted and VENDORS[name].advice.builds_bring_library):
+            fails |= status == "no-library" or (status == "no-device" and is_error)
         broken = [gpu for gpu in own if fails or not gpu.usable]
         if _is_discrete(wanted):
             broken = [gpu for gpu in broken if not gpu.integrated and (fails or not is_wanted)]
-        if not broken and (own or not finding):
+        if not broken and (own or not is_error):
             return None
         subject = some(map(describe, broken)) or f"{platform.title}'s GPU"
         why = (

@@ -104,6 +104,7 @@ def build_machine(name: str, count: int) -> Machine:
             usable=True,
             kernel_driver=host.kernel_driver,
             kernel_driver_version=host.kernel_driver_version,
+            total_memory=None if device.integrated else device.total_memory,
         )
         for device in devices
     )

@@ -149,6 +149,17 @@ def test_a_module_that_refused_to_load_leaves_the_cards_own_need(tree, install, 
     assert remedy in the_one_error().remedy
 
 
+def test_advice_for_one_card_that_would_stop_the_other_says_so(tree):
+    tree.nvidia(GTX_1060).nvidia(RTX_5090)
+    assert "you must choose" in the_one_error(gpurt.probe(drivers=False)).remedy
+
+
+def test_an_old_rocm_that_sees_no_card_is_nothing_against_a_build_that_brings_its_own(tree, install):
+    tree.amd(*RX_9070)
+    install("hip", 0)
+    assert "cannot be used" not in reasons(gpurt.probe())
+
+
 def test_a_kernel_that_is_older_than_the_card(tree):
     """Apress/data-parallel-CPP 144."""
     tree.intel(B580, driver=None).amd(*RX_9070, driver=None)

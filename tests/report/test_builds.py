@@ -149,6 +149,7 @@ def test_builds_and_choices_are_immutable_values():
 
 def test_the_installer_example_takes_a_release():
     done = child.python(child.ROOT / "examples/installer.py", "2.12", env={"GPURT_SIMULATE": "v100"})
+    assert "(sm_70, 16 GiB)" in done.stderr
     assert '"torch==2.12.*" --index-url https://download.pytorch.org/whl/cu126\n' in done.stdout
 
 

@@ -14,6 +14,7 @@ from . import jetson, modules
 from .mig import GPUS
 
 _VERSION = "/proc/driver/nvidia/version"
+_EITHER_OR = "No one module drives all of this machine's NVIDIA cards, so you must choose among them."
 _FROM_THE_HOST = "It must come from the host, so install no driver here: "
 _COMPUTE = "NVIDIA_DRIVER_CAPABILITIES=compute,utility"
 _LIBRARY_REMEDIES = {
@@ -44,6 +45,10 @@ class NvidiaScanner(Scanner):
         for card in cards:
             card.driver = card.driver or ("nvidia" if card.address in listed else None)
         driven = self.driven(root, cards)
+        if {modules.need_of(card).is_open for card in cards} >= {True, False}:
+            for card in cards:
+                if card.obstacle and card.obstacle.kind.endswith("kernel-driver"):
+                    card.obstacle = card.obstacle._replace(remedy=f"{card.obstacle.remedy} {_EITHER_OR}")
         if not driven:
             return
         # NVIDIA's container runtime lists only the GPUs that it has passed in.
