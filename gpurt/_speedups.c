@@ -24,7 +24,7 @@ typedef char only_for_64_bit_little_endian_systems[sizeof(Word) == 8 && PY_LITTL
     X(ExecutionApi) X(Tracker) X(DeviceState) X(Resource) X(Queue) X(ForeignQueue) X(Mark) X(Array) X(EventState) \
     X(Memory) X(OrderedMemory) X(Owner) X(Stream) X(Event) X(Buffer) X(Kernel) \
     X(scalars) X(records) X(pool_size) X(block_cost) X(take_slow_path) X(lock) X(unlock) \
-    X(text_state) X(text_api) X(text_stream) X(text_interface) X(note_uses) X(guard_size) X(memory_size)
+    X(text_state) X(text_api) X(text_stream) X(text_interface) X(note_uses) X(recall) X(guard_size) X(memory_size)
 
 #define SLOTS(X) \
     X(DeviceApi, runtime) X(DeviceApi, guards) X(ExecutionApi, _devices) X(Runtime, count) X(Runtime, forked) \
@@ -329,13 +329,15 @@ static Object current_stream(Call *call) {
     return is_none(stream) ? NULL : Py_NewRef(stream);
 }
 
+static Object spare_guard; /* the last stream's guard that was left and dropped, less its stream */
+
 static Object stream_guard(Call *call) {
     Object stream = call->value[1], queue = GET(stream, Stream, _queue), model = GET(queue, Queue, guard);
     if (!is_exactly(model, Guard) || !IS_NOT(queue, Queue, closed)) return NULL;
     if (GET(GET(queue, Queue, tracker), Tracker, runtime) != runtime_of(call->value[0])) return NULL;
-    Object guard = clone(model, guard_size);
-    if (guard) SET(guard, Guard, _stream, stream);
-    if (guard) SET(guard, Guard, _waits, call->value[2] ? call->value[2] : Py_False);
+    Object guard = GET(spare_guard, Guard, _select) == GET(model, Guard, _select) ? spare_guard : clone(model, guard_size);
+    if (guard && guard == spare_guard) spare_guard = NULL;
+    if (guard) SET(guard, Guard, _stream, stream), SET(guard, Guard, _waits, call->value[2] ? call->value[2] : Py_False);
     return guard;
 }
 
@@ -578,7 +580,7 @@ static bool is_queues_alone(Object memory, Object queue) {
            !PyObject_IsTrue(GET(memory, OrderedMemory, exports)) && !PyObject_IsTrue(GET(memory, OrderedMemory, graphs));
 }
 
-/* Gives the copy of the last cached block to a new Buffer. The caller holds the lock. */
+/* Gives the last cached block to a new Buffer. The caller holds the lock. */
 static bool take_block(Work *work, Object blocks, Object old, Object memory, Object buffer, Object nbytes, Object capacity) {
     Object device = device_state(work->tracker, work->index), batch = GET(work->queue, Queue, batch);
     if (last_of(blocks) != old || batch == zero) return false; /* another thread came between */
@@ -612,8 +614,9 @@ static Object malloc_async(Call *call) {
         Object is_gone = PyObject_CallMethod(work.tracker, "is_gone", "O", old);
         is_done = succeeded(is_gone) && is_gone == Py_False;
     }
+    /* The block's old record serves again if only the cache and this call have it. */
     Word pointer = NUMBER(old, Resource, handle);
-    is_done = is_done && (memory = clone(old, memory_size)) && (buffer = PyType_GenericAlloc((PyTypeObject *)Buffer, 0)) &&
+    is_done = is_done && (memory = Py_REFCNT(old) == 2 ? Py_NewRef(old) : clone(old, memory_size)) && (buffer = PyType_GenericAlloc((PyTypeObject *)Buffer, 0)) &&
               SET_NEW(buffer, Buffer, _argument, PyBytes_FromStringAndSize((char *)&pointer, sizeof pointer)) &&
               SET_NEW(buffer, Buffer, _address, PyLong_FromVoidPtr(PyBytes_AsString(GET(buffer, Buffer, _argument)))) &&
               locked() && unlocked(take_block(&work, blocks, old, memory, buffer, call->value[1], capacity));
@@ -720,16 +723,17 @@ static bool pack_number(Object argument, char code, Word *room) {
     return bits == 64 || (value < 0 ? ~value : value) >> (bits - is_signed) == 0;
 }
 
-/* Another library's array, if the foreign queue's mark holds it and it is unchanged. As `interop.recall`. */
-static bool recall(Work *work, Object argument, Word *room) {
-    Object id = work->mark ? PyLong_FromVoidPtr(argument) : NULL;
+/* Another library's array. `interop.recall` has the rules; only its case of a foreign queue's mark is repeated here. */
+static bool pack_array(Work *work, Object argument, Word *room) {
+    Object id = work->mark ? PyLong_FromVoidPtr(argument) : NULL, interface = NULL;
     Object array = Py_XNewRef(lookup(GET(work->mark, Mark, arrays), id));
-    Object interface = array ? PyObject_GetAttr(argument, text_interface) : NULL;
-    bool is_same = interface && PyObject_RichCompareBool(interface, GET(array, Array, interface), Py_EQ) > 0;
+    bool is_fit = array ? (interface = PyObject_GetAttr(argument, text_interface)) &&
+                              PyObject_RichCompareBool(interface, GET(array, Array, interface), Py_EQ) > 0
+                        : !is_none(array = PyObject_CallFunctionObjArgs(recall, work->queue, argument, NULL));
     *room = NUMBER(array, Array, pointer);
-    work->used[work->used_count++] = argument;
+    if (work->mark) work->used[work->used_count++] = argument;
     Py_DecRef(interface), Py_DecRef(array), Py_DecRef(id);
-    return is_same;
+    return is_fit;
 }
 
 /* Where an argument's value lies. `room` is for one that has to be made. `code` is 0 if there is no signature. */
@@ -741,7 +745,7 @@ static void *pack(Work *work, Object argument, char code, Word *room) {
     if (code && (PyLong_CheckExact(argument) || PyFloat_CheckExact(argument) || PyBool_Check(argument)))
         return pack_number(argument, code, room) ? room : NULL;
     Object place = lookup(scalars, (Object)Py_TYPE(argument));
-    if (code == 'P' || (!code && !place)) return recall(work, argument, room) ? room : NULL;
+    if (code == 'P' || (!code && !place)) return pack_array(work, argument, room) ? room : NULL;
     if (!code && PyTuple_GetItem(place, 0) != zero) return (char *)argument + number(PyTuple_GetItem(place, 0));
     Py_buffer view; /* a signature converts by value, so a typed scalar goes as it is only if it has the declared type */
     if (PyObject_GetBuffer(argument, &view, PyBUF_RECORDS_RO)) return PyErr_Clear(), NULL;
@@ -853,7 +857,10 @@ static Object shortcut_reduce(Object self, Object protocol) { return PyObject_Ge
 
 static void shortcut_dealloc(Object self) {
     if (((ShortcutObject *)self)->weak_references) PyObject_ClearWeakRefs(self);
-    Py_XDECREF(((ShortcutObject *)self)->bound);
+    Object guard = ((ShortcutObject *)self)->bound;
+    if (guard && Py_REFCNT(guard) == 1 && !is_none(GET(guard, Guard, _stream)) && prepared(GET(guard, Guard, _select)))
+        SET(guard, Guard, _stream, Py_None), put(&spare_guard, guard);
+    else Py_XDECREF(guard);
     PyObject_Free(self);
     Py_DECREF(Shortcut);
 }

@@ -66,6 +66,7 @@ def speed_up_execution(api: type) -> None:
         from .._runtime.execution import allocations, event_state, events
         from .._runtime.execution.arrays import Array
         from .._runtime.execution.buffers import Buffer
+        from .._runtime.execution.interop import recall
         from .._runtime.execution.kernels import Kernel
         from .._runtime.execution.lifetimes import Owner, Resource, atomically
         from .._runtime.execution.stream_state import ForeignQueue, Queue
@@ -89,6 +90,7 @@ def speed_up_execution(api: type) -> None:
         lock=atomically.acquire,
         unlock=atomically.release,
         note_uses=note_uses,
+        recall=recall,
         memory_size=allocations.OrderedMemory.__basicsize__,
         text_api="_api",
         text_stream="__cuda_stream__",

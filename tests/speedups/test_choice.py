@@ -131,8 +131,10 @@ def test_the_sanitizers_find_nothing(tmp_path):
     ]
     if not all(path.startswith("/") for path in runtimes):
         components.skip_or_fail("gcc lacks its sanitizers: install libasan and libubsan")
+    # UBSan would bring in a C++ library that is too old for Level Zero's loader.
+    preloaded = f"{runtimes[0]} {components.path('level-zero-loader') / 'libstdc++.so.6'}"
     # Python frees little at exit, so leaks have a test of their own. Its small objects must come from malloc.
-    sanitizing = {"LD_PRELOAD": runtimes[0], "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
+    sanitizing = {"LD_PRELOAD": preloaded, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
     speedups.build(root, flags, sanitizing)
     [module] = root.glob("gpurt/*.so")
     assert b"__asan_report" in module.read_bytes() and b"__ubsan_handle" in module.read_bytes()

@@ -251,6 +251,28 @@ def test_other_threads_run_while_the_driver_blocks(scene, name, call):
 
 
 @on_cuda
+def test_a_guard_or_a_block_serves_again_only_once_nobody_has_it(scene):
+    gpu, stream = scene.gpu, scene.names["stream"]
+    scene.warm(CALLS["stream guard"]), scene.warm(CALLS["allocation"])
+    with (kept := gpu.stream(stream)):
+        pass
+    with gpu.stream(gpu.Stream()) as other:
+        dropped = weakref.ref(other)
+    del other
+    assert dropped() is None
+    with gpu.stream(gpu.Stream(0)), kept as inner:
+        assert (inner, gpu.current_device()) == (stream, 1)
+
+    freed = gpu.malloc_async(5000, stream)
+    freed.free(stream)
+    with gpu.malloc_async(5000, stream) as successor:
+        freed.free(stream)
+        gpu.memset(successor, 1, stream)
+        with pytest.raises(ValueError, match="freed"):
+            gpu.memset(freed, 1, stream, non_blocking=True)
+
+
+@on_cuda
 def test_each_thread_has_its_own_device_and_stream_and_its_state_ends_with_it(scene):
     gpu, turns, seen = scene.gpu, threading.Barrier(2), {}
 
