@@ -802,6 +802,7 @@ typedef struct {
 
 static inline bool match_arguments(Call *call) {
     Entry *entry = call->entry;
+    if (call->count == 1 && !call->bound && !call->kwnames) return (call->value[0] = call->args[0]);
     Py_ssize_t first = call->bound != NULL, given = first + call->count;
     call->rest_count = given > entry->positional ? given - entry->positional : 0;
     if (!given || (call->rest_count && !entry->takes_rest)) return false;
