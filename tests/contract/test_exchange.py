@@ -81,7 +81,7 @@ def test_a_consumer_that_goes_while_an_exception_passes_leaves_it_alone(gpu):
 def test_device_memory_passes_through_dlpack(gpu, last):
     gc.collect()
     base, source, target = gpu.buffer_stats(last).current, filled(gpu, b"........", last), gpu.malloc(8, last)
-    assert source.__dlpack_device__() == ({"cuda": 2, "hip": 10, "musa": 12, "xpu": 14}[gpu.name], last)
+    assert source.__dlpack_device__() == ({"cuda": 2, "hip": 10, "xpu": 14}.get(gpu.name, 12), last)
     gpu.memset(source, 4, stream := gpu.Stream(last), non_blocking=True)
     gpu.copy(OnlyDlpack(target.as_array("bfloat16", (2, 2))), OnlyDlpack(source), non_blocking=True)
     source.free()
