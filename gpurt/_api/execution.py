@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from .._core import PACKAGE
 from .._core.arguments import MAX_SIZE, integer
+from .._core.lazy import atomically
 from .._runtime.execution import copying, graphs
 from .._runtime.execution.allocations import allocate_device, allocate_host, allocate_on
 from .._runtime.execution.buffers import Buffer, BufferStats, buffer_over
 from .._runtime.execution.events import Event
 from .._runtime.execution.graphs import Graph
 from .._runtime.execution.images import read_image
-from .._runtime.execution.lifetimes import Owner, atomically
+from .._runtime.execution.lifetimes import Owner
 from .._runtime.execution.modules import Module
 from .._runtime.execution.streams import Stream, StreamLike, borrow, locate_queue
 from .._runtime.execution.tracker import Tracker, tracker_of

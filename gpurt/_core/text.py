@@ -1,9 +1,9 @@
 """Text that comes from drivers, files and variables, made safe to show, and warnings."""
 
 import sys
-import warnings
 
 from . import PACKAGE
+from .lazy import importing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +35,9 @@ def dotted(version: tuple[int, ...]) -> str:
 
 def warn(message: str) -> None:
     """The warning points at the caller's line, however deep in gpurt it arises."""
+    with importing:
+        import warnings
+
     frame, level = sys._getframe(), 1
     while frame.f_back and f"{frame.f_globals.get('__name__')}.".startswith(f"{PACKAGE}."):
         frame, level = frame.f_back, level + 1

@@ -6,7 +6,9 @@ from tests.support.monitors import Monitor
 
 
 @pytest.fixture(autouse=True)
-def _fresh_watch():
+def _fresh_watch(monkeypatch):
+    # Other tests may have started the one stand-in of this process, and gpurt would then ask it.
+    monkeypatch.setattr("gpurt._vendors.nvidia.driver.CudaDriver.runs_already", lambda self: False)
     yield
     watch.forget()
 

@@ -8,8 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from ..._core.errors import Error, OutOfMemoryError
+from ..._core.lazy import atomically
 from ..devices.runtime import take_slow_path
-from .lifetimes import Hold, Resource, atomically
+from .lifetimes import Hold, Resource
 from .stream_state import NotNow, Queue, order
 
 if TYPE_CHECKING:

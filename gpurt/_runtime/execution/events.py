@@ -9,8 +9,9 @@ from ..._core import PACKAGE
 from ..._core.arguments import MAX_ADDRESS, integer
 from ..._core.device_spec import DeviceSpec
 from ..._core.errors import Error, InvalidDeviceError
+from ..._core.lazy import atomically
 from .event_state import BorrowedEventState, EventState
-from .lifetimes import Owner, atomically
+from .lifetimes import Owner
 from .stream_state import NotNow
 from .streams import Stream, StreamLike, event_for, only_in_capture, queue_for
 from .tracker import LOWEST_ADDRESS, Tracker, tracker_of

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ..._backend import dlpack, host_memory
 from ..._core import PACKAGE
 from ..._core.arguments import MAX_ADDRESS, MAX_SIZE, integer
+from ..._core.lazy import atomically
 from .allocations import Memory, PinnedMemory
-from .lifetimes import Hold, atomically
+from .lifetimes import Hold
 from .stream_state import order
 
 if TYPE_CHECKING:

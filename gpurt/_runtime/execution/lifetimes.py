@@ -7,22 +7,16 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable
-from threading import RLock
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from ..._core.errors import Error
-from ..._core.lazy import at_fork
+from ..._core.lazy import atomically
 
 if TYPE_CHECKING:
     from ..devices.locator import Locator
     from .recordings import Recording
     from .stream_state import Queue
     from .tracker import Tracker
-
-# Finalizers run on any thread at any moment, even inside a backend's own lock. So this is the only lock
-# here, and nothing is called while it is held.
-atomically = RLock()
-at_fork(before=atomically.acquire, after_in_parent=atomically.release, after_in_child=atomically.release)
 
 
 class Resource:

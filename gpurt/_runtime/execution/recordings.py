@@ -7,7 +7,8 @@ from time import sleep
 from typing import TYPE_CHECKING, cast
 
 from ..._core.errors import Error, NotSupportedError
-from .lifetimes import Resource, atomically
+from ..._core.lazy import atomically
+from .lifetimes import Resource
 
 if TYPE_CHECKING:
     from .libraries import Library

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..._backend.waiting import poll, spin, takes_signals
 from ..._core.errors import Error, InvalidDeviceError
+from ..._core.lazy import atomically
 from .event_state import EventState, Mark
-from .lifetimes import Resource, atomically
+from .lifetimes import Resource
 
 if TYPE_CHECKING:
     from .recordings import Recording
