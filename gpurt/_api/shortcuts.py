@@ -6,7 +6,7 @@ import ctypes
 import sys
 
 from .._core import compiled
-from .._core.lazy import importing
+from .._core.lazy import atomically, importing
 from .._runtime.devices import guard
 from .._runtime.devices.runtime import Runtime, take_slow_path
 
@@ -68,7 +68,7 @@ def speed_up_execution(api: type) -> None:
         from .._runtime.execution.buffers import Buffer
         from .._runtime.execution.interop import recall
         from .._runtime.execution.kernels import Kernel
-        from .._runtime.execution.lifetimes import Owner, Resource, atomically
+        from .._runtime.execution.lifetimes import Owner, Resource
         from .._runtime.execution.stream_state import ForeignQueue, Queue
         from .._runtime.execution.streams import Stream
         from .._runtime.execution.tracker import DeviceState, Tracker
