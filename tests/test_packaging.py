@@ -21,6 +21,7 @@ def run(*command, cwd, env=None):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "env"),
     [

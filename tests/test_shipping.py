@@ -24,7 +24,7 @@ with gpurt.testing.simulate("mi300x"), gpurt.profiler_range("step"):
 """
 
 
-@pytest.mark.once
+@pytest.mark.slow
 def test_pyinstaller_freezes_it_with_no_options_and_the_program_is_its_own_child(tmp_path, tree):
     (tmp_path / "program.py").write_text(PROGRAM)
     shutil.copytree(child.ROOT / "gpurt", tmp_path / "gpurt")

@@ -76,6 +76,7 @@ def test_stream_ordered_memory_never_makes_the_host_wait(stand_in):
     assert not any("Synchronize" in call for call in driver.trace()) and driver.held_work()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
 def test_100_000_create_and_drop_cycles_leave_no_handle_and_no_growth(platform):
     setup = """
@@ -106,6 +107,7 @@ for counts in (handles, later_handles):
     assert growth_kib < 1024
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", standins.PLATFORMS)
 def test_32_threads_and_forks(platform):
     """A million operations in all, over the four platforms."""

@@ -151,6 +151,8 @@ def test_ctrl_c_ends_the_wait_of_an_allocation_for_what_has_piled_up(stand_in):
 
 def test_buffer_stats_leaves_out_a_dropped_graph_whose_replay_is_done(stand_in):
     gpu, driver = stand_in
+    if driver.variant == "xpu-old":
+        pytest.skip("this driver has no graphs")
     before = gpu.buffer_stats().current
     with gpu.capture() as graph:
         gpu.memset(gpu.malloc(64), 0, non_blocking=True)

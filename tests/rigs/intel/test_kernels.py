@@ -65,7 +65,7 @@ def launch_with_local_memory(path):
 @pytest.mark.parametrize("card", ["b580", pytest.param("a770", marks=pytest.mark.more_rigs)])
 def test_static_and_dynamic_local_memory_must_fit_together(card):
     (too_much, none, a_buffer), result = intel.rig(card).call(launch_with_local_memory, image(), timeout=60)
-    assert too_much.startswith("ValueError") and "shared_memory" in too_much
+    assert too_much.startswith("LaunchRefusedError") and "shared_memory" in too_much
     assert none.startswith("TypeError") and "shared_memory" in none
     assert a_buffer.startswith("TypeError")
     assert result == 40 + 2 * 63
