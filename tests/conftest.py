@@ -1,5 +1,6 @@
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 
@@ -56,6 +57,12 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--skip-once"):
         items[:] = [item for item in items if not item.get_closest_marker("once")]
+
+
+def pytest_collection_finish():
+    """Many tests collect garbage, and each would otherwise walk through all of pytest's own objects."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):

@@ -41,7 +41,7 @@ def prepare_environment() -> None:
         usable = PYTHON.exists() and (VENV / "bin" / "pip").exists()
         if not usable and subprocess.run([sys.executable, "-m", "venv", "--clear", VENV]).returncode:
             sys.exit("Python could not make a virtual environment. On Debian, install python3-venv.")
-        if not python("-m", "pip", "install", "--quiet", "--editable", ".[test]"):
+        if not python("-m", "pip", "install", "--quiet", "--no-compile", "--editable", ".[test]"):
             sys.exit("pip could not install the test tools: see its message above.")
         stamp.write_text(wanted)
 

@@ -1,6 +1,10 @@
 """The hardware suite must work on the day that it meets a GPU, so it is rehearsed here."""
 
+import pytest
+
 from tests.support import child, standins
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_passes_on_a_stand_in():

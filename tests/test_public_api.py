@@ -194,6 +194,7 @@ def test_errors_and_calls_can_be_sent_to_other_processes():
     assert pickle.loads(pickle.dumps(gpurt.hip.device_count)) == gpurt.hip.device_count
 
 
+@pytest.mark.slow
 def test_type_checkers_see_every_name_and_its_types(tmp_path):
     lines = ["import gpurt", *(f"from gpurt import {name}" for name in gpurt.__all__)]
     lines += [f"from gpurt.hip import {name} as hip_{name}" for name in gpurt.hip.__all__]

@@ -15,6 +15,8 @@ import pytest
 from tests.support import components, standins
 from tests.support.standins import GIB, Driver
 
+pytestmark = pytest.mark.slow
+
 FOREVER = c_uint64(2**64 - 1)
 FLOATS = struct.pack("4f", 1, 2, 3, 4)
 LOADERS = ["level-zero-loader", "level-zero-loader-1.21", "level-zero-loader-1.9"]

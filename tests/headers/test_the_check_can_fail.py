@@ -23,6 +23,8 @@ from gpurt._vendors.intel.structs import plain, tagged, words
 from tests.headers.catalogue import HEADERS
 from tests.headers.declared import declared_in
 
+pytestmark = pytest.mark.slow
+
 
 def faults(header, **declarations):
     module = ModuleType("mistaken")

@@ -8,6 +8,8 @@ import pytest
 import gpurt
 from tests.rigs import amd, intel
 
+pytestmark = pytest.mark.slow
+
 RIGS = {"xpu": (intel.rig, "ZE_AFFINITY_MASK"), "hip": (amd.rig, "ROCR_VISIBLE_DEVICES")}
 FATAL = {
     "xpu": ["none", ",1", "0,,1", "0,abc", "0.x", "0.0.0.0", "0," + "9" * 25],

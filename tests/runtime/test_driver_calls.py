@@ -92,7 +92,7 @@ def test_new_arrays_at_each_launch_cost_one_event_and_few_questions(stand_in, na
     assert counts["cuEventRecord"] == 100 and not counts["cuEventCreate"] and counts.total() <= 1200
 
 
-@pytest.mark.once
+@pytest.mark.slow
 def test_the_cost_of_a_call_does_not_grow_with_the_number_of_live_streams(stand_in, names):
     """Each stream has used the same buffer and kernel, and still holds an array."""
     gpu, driver = stand_in

@@ -12,6 +12,8 @@ from gpurt._vendors.nvidia.execution import CudaExecution
 from tests.support import child, standins
 from tests.support.sysroots import THREE_D, Tree
 
+pytestmark = pytest.mark.slow
+
 ROW = 'Platform("acme", "acme", "Acme", (), "acme", "accl"),'
 # Acme's library is the CUDA stand-in, under Acme's names and Acme's mask.
 LIBRARY = """

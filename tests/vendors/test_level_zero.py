@@ -25,6 +25,7 @@ def npus():
 """
 
 
+@pytest.mark.slow
 def test_the_whole_suite_passes_on_an_old_driver():
     suites = [child.ROOT / "tests" / suite for suite in ("contract", "runtime", "vendors")]
     done = child.python(
