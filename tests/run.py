@@ -26,7 +26,8 @@ PYTHON = VENV / "bin" / "python"
 def python(*arguments: str, **environment: str) -> bool:
     """Runs the environment's Python at the root of the repository, and says whether it succeeded."""
     search_path = os.pathsep.join([str(PYTHON.parent), os.environ.get("PATH", os.defpath)])
-    variables = {**os.environ, "PATH": search_path, **environment}
+    # Hundreds of processes start, and each would compile every module again if no bytecode were kept.
+    variables = {**os.environ, "PATH": search_path, "PYTHONDONTWRITEBYTECODE": "", **environment}
     return subprocess.run([PYTHON, *arguments], cwd=ROOT, env=variables).returncode == 0
 
 
