@@ -132,13 +132,14 @@ def launch_or_skip(kernel, *arguments, **options):
 def test_a_cooperative_launch_runs_replays_and_must_fit(gpu, module):
     axpy = module.kernel("axpy", signature=[c_void_p, c_void_p, c_float, c_int32])
     data = upload(gpu, numpy.zeros(128, numpy.float32))
-    launch_or_skip(axpy, 2, 64, data, data, 0.0, 128, cooperative=True)
+    shape = (1, 128) if gpu.name == "xpu" else (2, 64)  # Intel's driver allows an Arc A card one block
+    launch_or_skip(axpy, *shape, data, data, 0.0, 128, cooperative=True)
     assert download(gpu, data, numpy.float32) == [1] * 128
     with pytest.raises(ValueError, match="resident all at once"):
         axpy.launch(1 << 20, 64, data, data, 0.0, 128, cooperative=True)
     try:
         with gpu.capture() as graph:
-            axpy.launch(2, 64, data, data, 0.0, 128, cooperative=True)
+            axpy.launch(*shape, data, data, 0.0, 128, cooperative=True)
     except gpurt.NotSupportedError:
         replays = 0
     else:

@@ -76,7 +76,9 @@ def test_a_clone_that_was_never_built_runs(root):
     module.write_bytes(b"not a library")
     assert way(root).startswith("pure Python: the compiled module does not load: ")
     module.unlink()
-    assert way(root) == "pure Python: the compiled module is not built"
+    # An editable install's finder would offer the module of the checkout that this was copied from.
+    alone = "import sys; sys.meta_path[:] = [each for each in sys.meta_path if 'Editable' not in repr(each)]"
+    assert way(root, before=alone) == "pure Python: the compiled module is not built"
 
 
 @pytest.mark.parametrize(
