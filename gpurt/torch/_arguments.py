@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .. import DeviceSpec
-from ._wrappers import BACKEND, DEVICE, Function, for_users, is_pytorch, translated
+from ._wrappers import BACKEND, DEVICE, DISPATCH_KEY, Function, for_users, is_pytorch, translated
 
 
 def _gpu(device: Any) -> Any:
@@ -166,4 +166,4 @@ def dispatch_key(key: Any) -> Any:
         frame = frame.f_back
     if is_pytorch(frame.f_globals):
         return key
-    return key.removesuffix("CUDA") + ("XPU" if BACKEND == "xpu" else "PrivateUse1")
+    return key.removesuffix("CUDA") + DISPATCH_KEY

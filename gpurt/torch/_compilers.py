@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
-from ._wrappers import BACKEND, DEVICE, Function, is_pytorch, translated
+from ._wrappers import BACKEND, DEVICE, DISPATCH_KEY, Function, is_pytorch, translated
+
+_ATEN = torch.library.Library("aten", "IMPL")  # its kernels last as long as it does
 
 
 def introduce(replacements: Iterable[tuple[Any, Any]]) -> None:
@@ -17,6 +19,20 @@ def introduce(replacements: Iterable[tuple[Any, Any]]) -> None:
             table._register_builtin(new, op)
         if old is DEVICE:
             torch.fx.graph._register_custom_builtin("device", "from torch import device", new)
+
+
+def cast_in_scripts() -> None:
+    """TorchScript turns an autocast block into these two ops, which by themselves cast only CUDA's tensors."""
+
+    def reduced(tensor: Any, on_gpu: bool, on_cpu: bool, gpu_dtype: Any, cpu_dtype: Any) -> Any:
+        return tensor.to(gpu_dtype) if on_gpu and tensor.dtype == torch.float32 else tensor
+
+    def full(tensor: Any, on_gpu: bool, on_cpu: bool) -> Any:
+        return tensor.float() if on_gpu and tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+    for key in (DISPATCH_KEY, f"Autograd{DISPATCH_KEY}"):
+        _ATEN.impl("_autocast_to_reduced_precision", reduced, key)
+        _ATEN.impl("_autocast_to_full_precision", full, key)
 
 
 def annotation(kind: Any) -> Any:
@@ -101,3 +117,13 @@ def traced_is_cuda(original: Function) -> Function:
         return torch._dynamo.variables.ConstantVariable.create(self.device.type == BACKEND)
 
     return is_cuda
+
+
+def rebuilding(original: Function) -> Function:
+    """For the helpers with which compiled code makes a stream or an event again on each run."""
+
+    @wraps(original)
+    def build(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return original(tuple(map(translated, args)), {key: translated(kwargs[key]) for key in kwargs})
+
+    return build

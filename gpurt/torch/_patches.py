@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import NotSupportedError
-from . import _arguments, _compilers, _cuda_module, _operators, _tensor_types
+from . import _arguments, _compilers, _copies, _cuda_module, _operators, _tensor_types
 from ._cuda_module import Change
 from ._imports import rebind, when_imported
 from ._wrappers import (
@@ -94,6 +94,10 @@ DISTRIBUTED: tuple[Patch, ...] = (
 DYNAMO: tuple[Patch, ...] = (
     ("_dynamo.variables.tensor.TensorVariable", "method_attr_is_cuda", _compilers.traced_is_cuda),
 )
+NEWER_DYNAMO: tuple[Patch, ...] = (
+    ("_dynamo.utils", "build_event", _compilers.rebuilding),
+    ("_dynamo.utils", "build_stream", _compilers.rebuilding),
+)
 CLAIMING_CUDA: tuple[Patch, ...] = (("cuda", "is_available", _cuda_module.is_available),)
 # What the replacements rely on, besides their originals.
 NEEDED: tuple[Patch, ...] = (
@@ -108,19 +112,24 @@ NEEDED: tuple[Patch, ...] = (
 def install() -> None:
     _plan(NEEDED)
     distributed = DISTRIBUTED if torch.distributed.is_available() else ()
-    replaced = _apply([*_plan((*PATCHES, *distributed)), *_cuda_module.changes()])
+    replaced = _apply([*_plan((*PATCHES, *distributed)), *_cuda_module.changes(), *_copies.changes()])
     _compilers.introduce(replaced)
+    _compilers.cast_in_scripts()
     _operators.translate_existing()
     # A lazy module's parameters allow these by identity.
     torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [torch.Tensor.to, torch.Tensor.cuda]
     # A lower number goes first, and PyTorch's own reader of "cuda" has 20.
     torch.serialization.register_package(9, lambda storage: None, _arguments.restore_storage)
-    when_imported("torch._dynamo.variables.tensor", lambda: _patch(DYNAMO))
+    when_imported("torch._dynamo.variables.tensor", _patch_dynamo)
     when_imported("torch.utils.cpp_extension", _patch_extensions)
 
 
 def claim_cuda() -> None:
     _patch(CLAIMING_CUDA)
+
+
+def _patch_dynamo() -> None:
+    _patch([*DYNAMO, *(patch for patch in NEWER_DYNAMO if hasattr(_find(patch[0]), patch[1]))])
 
 
 def _patch_extensions() -> None:

@@ -14,6 +14,7 @@ from ._imports import PYTORCHS_OWN
 Function = Callable[..., Any]
 
 BACKEND = backend_of(torch) or "cuda"
+DISPATCH_KEY = "XPU" if BACKEND == "xpu" else "PrivateUse1"
 DEVICE = torch.device
 _NAMES = (str, DEVICE)
 _KEYWORD_ONLY = 1 << 20

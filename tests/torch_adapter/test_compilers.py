@@ -127,3 +127,31 @@ def test_fx_can_print_a_device():
         lambda x: x.to(torch.device("cuda:1")) + torch.zeros_like(x, device="cuda:1")
     )
     assert str(traced(torch.ones(1)).device) == "musa:1"
+
+
+def mixed(x: torch.Tensor):
+    with torch.autocast("cuda", dtype=torch.bfloat16):
+        product = torch.mm(x, x)
+        with torch.autocast("cuda", dtype=torch.bfloat16, enabled=False):
+            exact = torch.mm(x, x)
+        return product, exact, torch.exp(product)
+
+
+def test_autocast_works_inside_torchscript():
+    scripted, x = torch.jit.script(mixed), torch.ones(2, 2, device="cuda")
+    kinds = [torch.bfloat16, torch.float32, torch.float32]
+    with torch.inference_mode():
+        assert [each.dtype for each in scripted(x.clone())] == kinds
+    results = scripted(x.requires_grad_())
+    results[0].float().sum().backward()
+    assert ([each.dtype for each in results], x.grad.tolist()) == (kinds, [[4, 4], [4, 4]])
+    assert scripted(torch.ones(2, 2))[0].dtype == torch.float32
+
+
+def test_compiled_code_may_make_a_stream():
+    @torch.compile(backend="eager")
+    def step(x):
+        return x + 1, torch.Stream("cuda").device, torch.Event("cuda").device
+
+    result, *devices = step(torch.ones(1))
+    assert (result.item(), [device.type for device in devices]) == (2, ["musa", "musa"])

@@ -80,6 +80,7 @@ _everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
 # With this, as with the real one, `module.to` keeps each parameter the same object.
 for _key in ("PrivateUse1", "AutogradPrivateUse1"):
     _aten.impl("_has_compatible_shallow_copy_type", lambda tensor, other: True, _key)
+_aten.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
 for _op in _VIEWS:
     _aten.impl(_op, partial(_op.redispatch, torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)), "PrivateUse1")
 for _op in (aten.copy_.default, aten.convolution.default, aten.convolution_backward.default):
