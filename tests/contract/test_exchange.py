@@ -149,8 +149,8 @@ def test_the_driver_says_where_a_borrowed_address_lives(gpu, last):
     on_device, pinned, plain = gpu.malloc(8, last), gpu.malloc_host(8), numpy.zeros(1)
     assert gpu.Buffer.from_ptr(on_device.ptr + 2, 4).device == on_device.device
     assert str(gpu.Buffer.from_ptr(pinned.ptr, 8).device) == "cpu"
-    with pytest.raises(gpurt.InvalidDeviceError, match='"cpu" for ordinary host memory'):
-        gpu.Buffer.from_ptr(plain.ctypes.data, 8)
+    with gpu.device(last), pytest.warns(RuntimeWarning, match='"cpu" for ordinary host memory'):
+        assert gpu.Buffer.from_ptr(plain.ctypes.data, 8, None).device == on_device.device
 
 
 def test_a_blocking_stream_keeps_order_with_the_default_stream(gpu):

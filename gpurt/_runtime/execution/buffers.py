@@ -9,8 +9,8 @@ from ..._backend.host_memory import address_of_value, pointer_value
 from ..._core import PACKAGE
 from ..._core.arguments import MAX_ADDRESS, MAX_SIZE, integer
 from ..._core.device_spec import DeviceSpec, parse
-from ..._core.errors import InvalidDeviceError
 from ..._core.record import Record
+from ..._core.text import warn
 from .allocations import BorrowedMemory, Memory
 from .exports import ArrayView, Exporter
 from .lifetimes import Owner
@@ -67,12 +67,12 @@ class Buffer(Owner, Exporter):
         Args:
             ptr: The address.
             nbytes: The size in bytes.
-            device: The device that holds it, or "cpu" for host memory. By default the driver is asked.
+            device: The device that holds it, or "cpu" for host memory. By default the driver is asked, and an
+                address that it does not know is taken for the current device's, with a `RuntimeWarning`.
             owner: An object to keep alive while the buffer, or work on it, lasts.
 
         Raises:
             ValueError: The address is null, or the size is negative.
-            InvalidDeviceError: No device is named, and the driver does not know the address.
 
         Example:
             >>> theirs = gpurt.malloc(1024)
@@ -87,9 +87,9 @@ class Buffer(Owner, Exporter):
             found = tracker.backend.pointer_device(ptr)
             on_host = tracker.backend.is_pinned(ptr)
             if found is None and not on_host:
-                raise InvalidDeviceError(
-                    f"the {runtime.platform.name} driver does not know the address {ptr:#x}: "
-                    'name its device, or "cpu" for ordinary host memory'
+                warn(
+                    f"the {runtime.platform.name} driver does not know the address {ptr:#x}, so it is taken "
+                    'for the current device\'s: name its device, or "cpu" for ordinary host memory'
                 )
             index = index if found is None else found
         memory = BorrowedMemory(tracker, index, ptr, nbytes, on_host)
