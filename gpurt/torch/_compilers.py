@@ -22,7 +22,7 @@ def introduce(replacements: Iterable[tuple[Any, Any]]) -> None:
 
 
 def cast_in_scripts() -> None:
-    """TorchScript turns an autocast block into these two ops, which by themselves cast only CUDA's tensors."""
+    """TorchScript turns an autocast block into these two ops, which otherwise cast only on CUDA."""
 
     def reduced(tensor: Any, on_gpu: bool, on_cpu: bool, gpu_dtype: Any, cpu_dtype: Any) -> Any:
         return tensor.to(gpu_dtype) if on_gpu and tensor.dtype == torch.float32 else tensor
