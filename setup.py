@@ -3,7 +3,6 @@
 import os
 import sys
 import sysconfig
-from binascii import crc32
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -36,7 +35,7 @@ class BuildSmall(build_ext):
 speedups = Extension(
     "gpurt._speedups",
     [SOURCE],
-    define_macros=[("SOURCE_CHECKSUM", str(crc32(Path(SOURCE).read_bytes())))],
+    define_macros=[("SOURCE_CHECKSUM", str(int.from_bytes(Path(SOURCE).read_bytes(), "big") % 999_999_937))],
     py_limited_api=True,
     optional=True,
 )

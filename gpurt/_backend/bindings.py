@@ -15,6 +15,7 @@ from .._core import compiled
 from .._core.errors import DriverError, NotSupportedError, OutOfMemoryError
 from .._core.failure import Failure
 from .._core.text import printable
+from .._system.loader import Returns, bind
 from .driver import Driver
 
 TYPE_CHECKING = False
@@ -28,13 +29,6 @@ if TYPE_CHECKING:
     Table = dict[str, tuple[Any, ...]]
 
 _STARTING = ("init", "init_drivers", "count")
-
-
-class Returns:
-    """Marks a function whose result is a value of this type (None for void), not a status."""
-
-    def __init__(self, restype: Any) -> None:
-        self.restype = restype
 
 
 class Bindings:
@@ -134,17 +128,6 @@ def _compiled_call(function: Any, argument: Any) -> Call:
         word, cell_size = _as_word(argument), 0
     call: Call = compiled.module().Prepared(_as_word(function), word, cell_size, argument)
     return call
-
-
-def bind(library: Library, row: tuple[Any, ...]) -> Any:
-    """A row's function with its types set and no status check, or None if the library lacks it."""
-    symbol, *types = row
-    function = library.function(symbol)
-    if function is not None:
-        if types and isinstance(types[0], Returns):
-            function.restype = types.pop(0).restype
-        function.argtypes = types
-    return function
 
 
 class NativeDriver(Driver):

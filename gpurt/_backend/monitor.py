@@ -13,11 +13,10 @@ from .._core import settings
 from .._core.properties import decode
 from .._core.record import Record
 from .._core.usage import GpuProcess, Usage
-from .._system.loader import LibrarySpec, open_optional
+from .._system.loader import LibrarySpec, bind, open_optional
 from .._system.pci import name_from_pci_list
 from .._system.sysroot import integer
 from .._system.workers import Task
-from .bindings import bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

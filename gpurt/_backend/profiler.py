@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from .._system.loader import LibrarySpec, open_optional
-from .bindings import bind
+from .._system.loader import LibrarySpec, bind, open_optional
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -136,8 +136,6 @@ class Scanner(ABC):
 
     def card_on_bus(self, root: Sysroot, address: str, folder: str) -> Card | None:
         """Only files that the kernel answers from memory are read: `config` would wake the card."""
-        if (root.pci_field(f"{folder}/class", 6) or 0) >> 16 not in self.pci_classes:
-            return None
         card = self.card(address, root.pci_field(f"{folder}/device", 4))
         if card.device_id in self.not_gpus:
             return None

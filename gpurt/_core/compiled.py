@@ -72,7 +72,5 @@ def _is_stale(speedups: Any) -> bool:
             source = file.read()
     except OSError:
         return False
-    with importing:
-        from binascii import crc32
-
-    return bool(str(crc32(source)) != speedups.SOURCE_CHECKSUM)
+    # As setup.py has it. A real checksum would load zlib, a quarter of gpurt's memory.
+    return bool(str(int.from_bytes(source, "big") % 999_999_937) != speedups.SOURCE_CHECKSUM)

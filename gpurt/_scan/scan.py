@@ -2,7 +2,7 @@
 
 from .._backend.vendor import Vendor
 from .._system import host, native
-from .._system.pci import Card, name_from_pci_list, nearest_processors, pci_functions
+from .._system.pci import Card, name_from_pci_list, nearest_processors, possible_gpus
 from .._system.sysroot import Sysroot
 from .._vendors import VENDORS
 
@@ -25,10 +25,14 @@ class Scan:
             return
         if root.exists("/dev/dxg") or "microsoft" in (root.text("/proc/sys/kernel/osrelease") or "").lower():
             self.environment = "wsl"
-        bus = list(pci_functions(root))
+        bus = possible_gpus(root)
         for vendor in [only] if only else VENDORS.values():
             scanner, own_id = vendor.scanner, vendor.facts.pci_id
-            on_bus = [scanner.card_on_bus(root, at, folder) for at, folder, maker in bus if maker == own_id]
+            on_bus = [
+                scanner.card_on_bus(root, address, folder)
+                for address, folder, kind, maker in bus
+                if maker == own_id and kind in scanner.pci_classes
+            ]
             cards = list(filter(None, on_bus))
             scanner.inspect(root, cards, patience)
             self.environment = scanner.add_board(root, cards) or self.environment

@@ -71,6 +71,24 @@ class Library:
         native.close_library(self.handle)
 
 
+class Returns:
+    """Marks a function whose result is a value of this type (None for void), not a status."""
+
+    def __init__(self, restype: Any) -> None:
+        self.restype = restype
+
+
+def bind(library: Library, row: tuple[Any, ...]) -> Any:
+    """A row's function with its types set and no status check, or None if the library lacks it."""
+    symbol, *types = row
+    function = library.function(symbol)
+    if function is not None:
+        if types and isinstance(types[0], Returns):
+            function.restype = types.pop(0).restype
+        function.argtypes = types
+    return function
+
+
 class Search:
     """One pass over the candidates for a library. With `variable` set, its value is the only one."""
 

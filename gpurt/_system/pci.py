@@ -1,7 +1,5 @@
 """A GPU while the scan learns about it, and the PCI bus that lists most of them."""
 
-from collections.abc import Iterator
-
 from .._core.failure import Failure
 from .._core.properties import decode
 from .._core.record import Record
@@ -62,15 +60,18 @@ def is_pci_address(name: str) -> bool:
     return shape.lstrip("x") == ":xx:xx.x" and shape.startswith("xxxx") and "x" not in name
 
 
-def pci_functions(root: Sysroot) -> Iterator[tuple[str, str, int | None]]:
-    """The address, sysfs folder and vendor id of everything on the bus."""
+def possible_gpus(root: Sysroot) -> list[tuple[str, str, int, int | None]]:
+    """The address, sysfs folder, class and vendor id of each display adapter and accelerator on the bus."""
     folders = {address: f"{PCI_DEVICES}/{address}" for address in root.entries(PCI_DEVICES)}
     if not folders:  # some sandboxes show the DRM class and not the bus
         folders = {address: folder for address, (folder, _) in render_nodes_by_address(root).items()}
+    found = []
     for address, folder in folders.items():
-        vendor_id = root.pci_field(f"{folder}/vendor", 4)
-        if is_pci_address(address):
-            yield address, folder, vendor_id
+        # The class goes first: most of a server's other functions have a GPU maker's vendor id too.
+        kind = (root.pci_field(f"{folder}/class", 6) or 0) >> 16
+        if kind in (DISPLAY, ACCELERATOR) and is_pci_address(address):
+            found.append((address, folder, kind, root.pci_field(f"{folder}/vendor", 4)))
+    return found
 
 
 def render_nodes_by_address(root: Sysroot) -> dict[str, tuple[str, str]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import ModuleType
 
 from gpurt import _vendors
-from gpurt._backend.bindings import Returns
+from gpurt._system.loader import Returns
 from gpurt._vendors.amd import driver as hip
 from tests.headers import shapes
 from tests.headers.compiler import Declarations

@@ -17,7 +17,7 @@ from types import ModuleType
 
 import pytest
 
-from gpurt._backend.bindings import Returns
+from gpurt._system.loader import Returns
 from gpurt._vendors.amd import driver as hip
 from gpurt._vendors.intel.structs import plain, tagged, words
 from tests.headers.catalogue import HEADERS

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from ctypes import c_char_p, c_int, c_uint64
 
-from ..._backend.bindings import Returns
 from ..._backend.profiler import Ranges
-from ..._system.loader import LibrarySpec
+from ..._system.loader import LibrarySpec, Returns
 from .folders import ROCM_FOLDERS, WHEEL_FOLDERS
 
 TYPE_CHECKING = False

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from ctypes import POINTER, c_char_p, c_size_t
 from typing import TYPE_CHECKING
 
-from ..._backend.bindings import bind
 from ..._backend.rtc import Built, Destination, Job
-from ..._system.loader import Library, LibrarySpec, open_optional
+from ..._system.loader import Library, LibrarySpec, bind, open_optional
 from ..._system.paths import files, folders
 from ..cuda_like.rtc import BUILT_IN, C_HEADERS, LibraryRtc, Plan, output_calls, program_calls
 from .folders import ROCM_FOLDERS, WHEEL_FOLDERS

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p, create_string_buffer
 from typing import TYPE_CHECKING, Any
 
-from ..._backend.bindings import bind
 from ..._backend.rtc import Built, Destination, Job, Rtc, failed, stamp, to_bytes
 from ..._core.errors import CompileError, NotAvailableError, NotSupportedError
 from ..._core.text import printable
 from ..._system import native
-from ..._system.loader import Library, LibrarySpec, Search
+from ..._system.loader import Library, LibrarySpec, Search, bind
 
 if TYPE_CHECKING:
     from ..._backend.bindings import Table

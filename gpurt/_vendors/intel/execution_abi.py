@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import POINTER, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import TYPE_CHECKING
 
-from ..._backend.bindings import Returns
+from ..._system.loader import Returns
 from .abi import Count, Handle
 from .structs import plain, tagged, words
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import ctypes
 from ctypes import CFUNCTYPE, addressof, c_char_p, c_int, c_long, c_uint8, c_uint64, c_ulong, c_void_p
 
-from ..._backend.bindings import Returns, bind
 from ..._system import WINDOWS, native
-from ..._system.loader import LibrarySpec, Search
+from ..._system.loader import LibrarySpec, Returns, Search, bind
 from .structs import plain
 
 TYPE_CHECKING = False

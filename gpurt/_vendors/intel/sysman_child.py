@@ -14,12 +14,11 @@ from collections.abc import Iterator
 from ctypes import POINTER, c_char, c_double, c_int32, c_uint8, c_uint32, c_uint64
 from typing import TYPE_CHECKING, Any
 
-from ..._backend.bindings import bind
 from ..._core import settings
 from ..._core.platforms import PLATFORMS
 from ..._core.properties import decode, format_pci_address
 from ..._system import WINDOWS, processes
-from ..._system.loader import Library, Search
+from ..._system.loader import Library, Search, bind
 from ..._system.own_life import limit_own_life
 from . import abi, sysman
 from .abi import Count, Handle, ze_device_properties_t

@@ -18,10 +18,9 @@ from ctypes import (
 )
 from struct import Struct
 
-from ..._backend.bindings import Returns, bind
 from ..._backend.monitor import Calls, Gauge, Monitor, percent
 from ..._core.properties import decode, format_pci_address
-from ..._system.loader import LibrarySpec
+from ..._system.loader import LibrarySpec, Returns, bind
 from .folders import FIRST_FOLDERS, FOLDERS
 
 TYPE_CHECKING = False

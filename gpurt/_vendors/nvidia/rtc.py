@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from ctypes import POINTER, c_int
 from typing import TYPE_CHECKING
 
-from ..._backend.bindings import bind
 from ..._backend.rtc import Destination
-from ..._system.loader import Library, LibrarySpec, Search
+from ..._system.loader import Library, LibrarySpec, Search, bind
 from ..._system.paths import files, folders
 from ..cuda_like.rtc import BUILT_IN, C_HEADERS, LibraryRtc, Plan, output_calls, program_calls
 
