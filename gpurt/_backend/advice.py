@@ -1,12 +1,14 @@
 """What a driver's status or a vendor's variable usually means, and what a person can do about it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from __future__ import annotations
 
 from .._core.failure import Failure
 from .._system import WINDOWS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+
     from .vendor import Vendor
 
 SYSTEM_LOG = "the System log in `eventvwr.msc`" if WINDOWS else "the kernel's log"
@@ -44,7 +46,7 @@ class Advice:
         """The architecture whose code a GPU needs under `arch_variable`, and what to tell the user of it."""
         return arch, None
 
-    def why_unlisted(self, vendor: "Vendor", names: Sequence[str]) -> Failure | None:
+    def why_unlisted(self, vendor: Vendor, names: Sequence[str]) -> Failure | None:
         """A setting of the cards for which the driver lists only these devices. It may load a library."""
         return None
 

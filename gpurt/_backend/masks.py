@@ -3,11 +3,15 @@
 The driver has the last word. This model explains, predicts and simulates; it never fails on a value.
 """
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
 
 from .._core.errors import NotSupportedError
 from .._core.properties import Properties
 from .._core.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
 
 # No machine has a device with this index.
 NO_SUCH_INDEX = 9999

@@ -1,6 +1,6 @@
 """Remedies for AMD's statuses, and what its variables do."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from __future__ import annotations
 
 from ..._backend.advice import UNSET
 from ..._core.failure import Failure
@@ -8,6 +8,10 @@ from ..._system import WINDOWS
 from ..cuda_like.advice import CudaLikeAdvice
 from ..cuda_like.statuses import CUDA_ERROR_LAUNCH_FAILED
 from . import override
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
 
 
 class AmdAdvice(CudaLikeAdvice):

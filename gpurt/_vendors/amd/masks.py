@@ -1,10 +1,14 @@
 """AMD's two levels of masks: ROCr's, and HIP's, which counts what that one leaves."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
 
 from ..._backend.masks import Mask, Masks, integer
 from ..._core.properties import Properties
 from ..._system import WINDOWS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
 
 _LOWER = "ROCR_VISIBLE_DEVICES"
 _UPPER = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")  # only the first that is set counts

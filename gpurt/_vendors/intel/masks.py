@@ -1,10 +1,14 @@
 """ZE_AFFINITY_MASK, and the variables that decide what its entries mean."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
 
 from ..._backend.masks import NO_SUCH_INDEX, Mask, Masks, c_integer
 from ..._core.errors import NotSupportedError
 from ..._core.properties import Properties
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
 
 _MASK = "ZE_AFFINITY_MASK"
 _HIERARCHY = "ZE_FLAT_DEVICE_HIERARCHY"

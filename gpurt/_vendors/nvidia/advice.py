@@ -1,6 +1,6 @@
 """Remedies for NVIDIA's statuses, and what its variables do."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
 from ..._backend.vendor import Vendor
 from ..._core.failure import Failure
@@ -8,6 +8,10 @@ from ..._core.lazy import importing
 from ..._system import WINDOWS
 from ..cuda_like import statuses
 from ..cuda_like.advice import RESTART, CudaLikeAdvice
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 CUDA_ERROR_INVALID_PTX = 218
 CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222

@@ -1,8 +1,12 @@
 """CUDA_VISIBLE_DEVICES, as NVIDIA's driver reads it."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
 from ..._backend.masks import Mask, Masks, integer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 _UUID_DIGITS = 32
 

@@ -1,12 +1,17 @@
 """Whether MIG is the reason that CUDA lists fewer devices than there are cards."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
 from ctypes import byref, c_uint, c_void_p
 
 from ..._backend.vendor import Vendor
 from ..._core.failure import Failure
 from ..._core.lazy import importing
 from ..._system.sysroot import Sysroot
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 GPUS = "/proc/driver/nvidia/gpus"
 _CAPABILITIES = "/proc/driver/nvidia/capabilities"
