@@ -55,12 +55,13 @@ def _flags(extension: setuptools.Extension, compiler: str) -> list[str]:
     """What PyTorch's BuildExtension adds, and then the user's own flags, which win."""
     given: Any = extension.extra_compile_args
     standard = "c++20" if "-std=c++20" in (inspect.getdoc(_PYTORCHS_BUILD) or "") else "c++17"
+    pybind11_flags = _pytorch()._get_pybind11_abi_build_flags() if torch.__version__ < "2.9" else ()
     return [
         f"-std={standard}",
         "-DTORCH_API_INCLUDE_EXTENSION_H",
         f"-DTORCH_EXTENSION_NAME={extension.name.rpartition('.')[2]}",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(_pytorch()._get_pybind11_abi_build_flags() if torch.__version__ < "2.9" else ()),
+        *shlex.split(" ".join(pybind11_flags)),  # they come quoted for ninja's shell
         *(["-DPy_LIMITED_API=0x030A0000"] if extension.py_limited_api else []),
         *(given.get(compiler, ()) if isinstance(given, Mapping) else given),
     ]

@@ -148,10 +148,11 @@ def test_autocast_works_inside_torchscript():
     assert scripted(torch.ones(2, 2))[0].dtype == torch.float32
 
 
-def test_compiled_code_may_make_a_stream():
-    @torch.compile(backend="eager")
-    def step(x):
-        return x + 1, torch.Stream("cuda").device, torch.Event("cuda").device
-
-    result, *devices = step(torch.ones(1))
-    assert (result.item(), [device.type for device in devices]) == (2, ["musa", "musa"])
+@pytest.mark.parametrize("name", ["Stream", "Event"])
+def test_compiled_code_may_make_a_stream_or_an_event(name):
+    if name == "Event" and torch.__version__ < "2.8":
+        pytest.skip("this Dynamo fails on any torch.Event, the CPU's too")
+    kind = getattr(torch, name)
+    torch._dynamo.reset()
+    result, device = torch.compile(lambda x: (x + 1, kind("cuda").device), backend="eager")(torch.ones(1))
+    assert (result.item(), device.type) == (2, "musa")
