@@ -3,6 +3,7 @@
 import os
 import sys
 import sysconfig
+from binascii import crc32
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -35,7 +36,7 @@ class BuildSmall(build_ext):
 speedups = Extension(
     "gpurt._speedups",
     [SOURCE],
-    define_macros=[("SOURCE_CHECKSUM", str(int.from_bytes(Path(SOURCE).read_bytes(), "big") % 999_999_937))],
+    define_macros=[("SOURCE_CHECKSUM", str(crc32(Path(SOURCE).read_bytes())))],
     py_limited_api=True,
     optional=True,
 )

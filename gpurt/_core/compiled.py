@@ -72,5 +72,7 @@ def _is_stale(speedups: Any) -> bool:
             source = file.read()
     except OSError:
         return False
-    # As setup.py has it. A real checksum would load zlib, a quarter of gpurt's memory.
-    return bool(str(int.from_bytes(source, "big") % 999_999_937) != speedups.SOURCE_CHECKSUM)
+    with importing:
+        from binascii import crc32
+
+    return bool(str(crc32(source)) != speedups.SOURCE_CHECKSUM)
