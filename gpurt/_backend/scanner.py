@@ -25,7 +25,7 @@ class Scanner(ABC):
     install = ""  # how to get one
     pass_in: str  # how a container is given the GPU
     version_file: str | None = None  # where the module's version stands, if not in /sys/module
-    pci_classes: tuple[int, ...] = (DISPLAY,)
+    pci_classes: tuple[int, ...] = (DISPLAY,)  # of those that `possible_gpus` lists
     not_gpus: tuple[int, ...] = ()  # device ids
     api_name = "API"  # of what `api_version` counts
     first_linux: Mapping[

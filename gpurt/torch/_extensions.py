@@ -51,17 +51,21 @@ def _cuda_extension(name: str, sources: Iterable[Any], *args: Any, **options: An
     return _ForCuda(name, list(map(os.fspath, sources)), *args, **options)
 
 
+def _unquoted(flags: Iterable[str]) -> list[str]:
+    """PyTorch writes these flags into a line for ninja's shell, and the toolchain has no shell."""
+    return [word for flag in flags for word in shlex.split(flag)]
+
+
 def _flags(extension: setuptools.Extension, compiler: str) -> list[str]:
     """What PyTorch's BuildExtension adds, and then the user's own flags, which win."""
     given: Any = extension.extra_compile_args
     standard = "c++20" if "-std=c++20" in (inspect.getdoc(_PYTORCHS_BUILD) or "") else "c++17"
-    pybind11_flags = _pytorch()._get_pybind11_abi_build_flags() if torch.__version__ < "2.9" else ()
     return [
         f"-std={standard}",
         "-DTORCH_API_INCLUDE_EXTENSION_H",
         f"-DTORCH_EXTENSION_NAME={extension.name.rpartition('.')[2]}",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *shlex.split(" ".join(pybind11_flags)),  # they come quoted for ninja's shell
+        *_unquoted(_pytorch()._get_pybind11_abi_build_flags() if torch.__version__ < "2.9" else ()),
         *(["-DPy_LIMITED_API=0x030A0000"] if extension.py_limited_api else []),
         *(given.get(compiler, ()) if isinstance(given, Mapping) else given),
     ]
@@ -135,8 +139,7 @@ def _jit_compile(original: Function) -> Function:
         if asked["is_standalone"]:
             raise NotSupportedError("is_standalone cannot be built for MUSA: call mcc, or build a library")
         cxx, nvcc, linker = (
-            [word for flag in asked[f"extra_{kind}"] or () for word in shlex.split(flag)]
-            for kind in ("cflags", "cuda_cflags", "ldflags")
+            _unquoted(asked[f"extra_{kind}"] or ()) for kind in ("cflags", "cuda_cflags", "ldflags")
         )
         folders = [os.path.abspath(folder) for folder in asked["extra_include_paths"] or ()]
         extension = _cuda_extension(
